@@ -1,0 +1,77 @@
+"""Our side of `model.py`: the product's own steps, on the channels of GraphCast's 13-level task."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from timing import Job, compiled_job, seconds, serve
+
+from graphcast_ocean.data.channels import Channels, Variable, size_of
+from graphcast_ocean.data.cycle import Cycle
+from graphcast_ocean.data.domain import Domain
+from graphcast_ocean.data.samples import Batch, Drivers, Window
+from graphcast_ocean.data.statistics import Statistics
+from graphcast_ocean.geometry.grid import Grid, Points
+from graphcast_ocean.graph.edges import EdgeRules, connect
+from graphcast_ocean.graph.graph import build_graph
+from graphcast_ocean.mesh.icosahedral import icosahedral_mesh
+from graphcast_ocean.model import rollout
+from graphcast_ocean.model.assembly import architecture_of, forecaster_of, workload_of
+from graphcast_ocean.model.run import Manifest, Run
+from graphcast_ocean.parallel.policy import Policy, Workload
+from graphcast_ocean.training.loop import sample_losses
+from graphcast_ocean.training.objective import Objective
+
+LEVELS = (50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000)
+
+
+def example(size: dict[str, Any]) -> tuple[Run, Domain, Batch]:
+    variables = (
+        *(Variable(name=f"air{n}", role="state", levels=LEVELS, level_kind="pressure") for n in range(6)),
+        *(Variable(name=f"surface{n}", role="state") for n in range(5)),
+        *(Variable(name=f"forcing{n}", role="forcing", with_history=True) for n in range(5)),
+        *(Variable(name=f"static{n}", role="static") for n in range(2)),
+    )
+    channels = Channels(variables=variables, history=2, step="6h", inputs="frames")
+    points, state = Points.everywhere(Grid.regular(size["resolution"])), size_of(channels.predicted)
+    ones, column = np.ones(size_of(variables), np.float32), np.ones((state, 1), np.float32)
+    statistics = Statistics(0 * ones, ones, ones, ones, column[:, 0], column, column, column > 0, column, Cycle(), False, 0)
+
+    def noise(*shape: int) -> np.ndarray:
+        return np.random.default_rng(shape).standard_normal((size["batch"], *shape), np.float32)
+
+    n = len(points)
+    domain = Domain(points, np.ones((len(ones), n), bool), noise(2, n)[0], np.zeros(0, int))
+    manifest = Manifest(channels=channels, edges=EdgeRules(), width=size["width"], layers=size["layers"])
+    batch = Batch(Window(noise(2, state, n), noise(2, 5, n), noise(2, 1)), Drivers(noise(1, 5, n), noise(1, 1), None), noise(1, state, n))
+    return Run(manifest, statistics, icosahedral_mesh(size["refinement"]), domain), domain, batch
+
+
+def whole_graph(size: dict[str, Any]) -> None:
+    mesh, points = icosahedral_mesh(size["graph_refinement"]), Points.everywhere(Grid.regular(size["graph_resolution"]))
+    edges = connect(mesh, points, EdgeRules())
+    policy = Policy().resolved(Workload(len(points), len(edges.processor.senders), size["width"], size["layers"], 1, 1))
+    build_graph(mesh, points, edges, policy.chunk_edges)
+
+
+def make_job(name: str, size: dict[str, Any]) -> Job:
+    if name == "graph":
+        return lambda: {"seconds": seconds(partial(whole_graph, size))}
+    run, domain, batch = example(size)
+    architecture = architecture_of(run)
+    work = workload_of(run, domain, size["batch"], rollout=10 if name == "forecast" else 1)
+    forecaster = forecaster_of(run, domain, Policy(precision=size["precision"], **size["compute"]).resolved(work))
+    weights, drivers = architecture.initial_weights(0), jax.tree.map(lambda array: array[:, 0], batch.drivers)
+    if name == "training":
+        objective = Objective.create(forecaster, run.channels, domain, run.statistics)
+        gradient = jax.value_and_grad(lambda *arguments: sample_losses(architecture, *arguments).mean())
+        return compiled_job(gradient, weights, objective, batch)
+    prepare, advance = partial(rollout.prepare, architecture), partial(rollout.advance, architecture)
+    if name == "forecast":
+        return compiled_job(advance, weights, forecaster, prepare(weights, forecaster), batch.window, drivers)
+    return compiled_job(lambda w, f, *frames: advance(w, f, prepare(w, f), *frames), weights, forecaster, batch.window, drivers)
+
+
+if __name__ == "__main__":
+    serve(make_job)

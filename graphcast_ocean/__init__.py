@@ -1,0 +1,41 @@
+"""GraphCast for the ocean and for weather."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graphcast_ocean.data.opening import open_dataset as open_dataset
+    from graphcast_ocean.errors import UserError as UserError
+    from graphcast_ocean.evaluation.forecasts import score as score
+    from graphcast_ocean.model.deepmind import import_deepmind as import_deepmind
+    from graphcast_ocean.model.model import Model as Model
+    from graphcast_ocean.model.model import load as load
+    from graphcast_ocean.training.experiment import Experiment as Experiment
+    from graphcast_ocean.training.job import train as train
+    from graphcast_ocean.workflows.evaluate import evaluate as evaluate
+    from graphcast_ocean.workflows.prepare import prepare as prepare
+
+# Imported on first use, so that `--help` and the loader's worker processes load no JAX.
+_MODULES = {
+    "Experiment": "training.experiment",
+    "Model": "model.model",
+    "UserError": "errors",
+    "evaluate": "workflows.evaluate",
+    "import_deepmind": "model.deepmind",
+    "load": "model.model",
+    "open_dataset": "data.opening",
+    "prepare": "workflows.prepare",
+    "score": "evaluation.forecasts",
+    "train": "training.job",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""From files and stores to packed arrays. Nothing here imports JAX."""

@@ -1,0 +1,64 @@
+"""Batches in an order that follows from the seed and the step, read ahead within a bound in bytes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+import grain
+import numpy as np
+from jaxtyping import Int
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from graphcast_ocean.data.loader_settings import LoaderSettings
+from graphcast_ocean.data.samples import Batch, Sampler, Starts
+from graphcast_ocean.data.timeline import Ticks
+from graphcast_ocean.settings import Settings
+
+# One batch in the step, and the next on its way to the device.
+_BATCHES_IN_USE = 2
+_MOST_BATCHES_AHEAD = 4
+
+
+class ShuffledStarts(Sequence[Starts]):
+    """Batch after batch, each start once in every epoch. Any batch can be had without those before it."""
+
+    def __init__(self, starts: Int[np.ndarray, "start"], batch: int, batches: int, seed: int) -> None:
+        self._stream = grain.MapDataset.source(starts).shuffle(seed).repeat()
+        self._batch, self._batches = batch, batches
+
+    def __len__(self) -> int:
+        return self._batches
+
+    def __getitem__(self, step: int) -> Starts:  # type: ignore[override]
+        return np.array([self._stream[step * self._batch + sample] for sample in range(self._batch)])
+
+
+class Loader:
+    def __init__(self, sampler: Sampler, settings: LoaderSettings, ticks: Ticks) -> None:
+        """`ticks` are all the frames that its batches can touch."""
+        self.sampler, self.settings = sampler, settings
+        record = sampler.record
+        variables = record.channels.of("state", "output", "forcing")
+        size = len(ticks) * record.frame_bytes(variables) * (2 if sampler.parent else 1)
+        self.budget = settings.memory_gb * 1e9
+        self.holds_record = not settings.workers and size <= self.budget / 2
+        if self.holds_record:
+            self.budget -= size
+            record.hold(variables, ticks)
+            if sampler.parent:
+                sampler.parent.hold(record.channels.of("state"), ticks)
+
+    def batches(self, starts: Sequence[Starts], steps: int, first: int = 0) -> Iterator[Batch]:
+        if first >= len(starts):
+            return
+        sampler, workers = self.sampler, self.settings.workers
+        room = int(self.budget // (len(starts[first]) * sampler.sample_bytes(steps))) - _BATCHES_IN_USE
+        ahead = int(np.clip(room, 0, _MOST_BATCHES_AHEAD))
+        dataset = grain.MapDataset.source(starts)[first:].map(lambda batch: sampler.batch(batch, steps))
+        # A worker holds the batch that it reads, and a copy of the one that it has passed on.
+        if (workers := min(workers, room // 2)) > 0:
+            options = grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=1)
+            stream = dataset.to_iter_dataset(grain.ReadOptions(0, 0)).mp_prefetch(options)
+        else:
+            stream = dataset.to_iter_dataset(grain.ReadOptions(min(ahead, 1) if self.holds_record else ahead, ahead))
+        with closing(iter(stream)) as iterator:
+            yield from iterator

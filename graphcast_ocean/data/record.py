@@ -1,0 +1,77 @@
+"""A data set as a model reads it."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from graphcast_ocean.data.channels import Channels, Variable, size_of, with_spans
+from graphcast_ocean.data.domain import Domain
+from graphcast_ocean.data.field import Archive
+from graphcast_ocean.data.matching import check_grid, require_field
+from graphcast_ocean.data.merging import shared_timeline
+from graphcast_ocean.data.series import Frames, Series, series_of
+from graphcast_ocean.data.timeline import Clock, Step, Ticks
+from graphcast_ocean.errors import UserError
+
+# Frames are read together up to this size, so that small grids are not read a frame at a time.
+_BYTES_PER_READ = 4 << 20
+DEFAULT_THREADS = 4
+
+
+def clock_of(archive: Archive, state: Sequence[Variable], step: Step | None) -> Clock:
+    """Along the frames of the state variables; by default one frame is one step."""
+    timeline = shared_timeline([require_field(archive, v.name, v.attrs, bool(v.levels)) for v in state])
+    if timeline is None:
+        raise UserError(f'"{state[0].name}" in {archive.name} has no time axis.')
+    if not (step := step or timeline.spacing):
+        raise UserError(f"{archive.name} has only one frame, {timeline}.")
+    return Clock(timeline, step)
+
+
+class Record:
+    """Matches each variable by label once, when it is first read, and from then on yields plain arrays."""
+
+    def __init__(self, archive: Archive, channels: Channels, domain: Domain, threads: int = DEFAULT_THREADS) -> None:
+        check_grid(archive, domain.points.grid)
+        self.archive, self.channels, self.domain, self.threads = archive, channels, domain, threads
+        self.clock = clock_of(archive, channels.of("state") or channels.predicted, Step.parse(channels.step))
+        self._series: dict[str, Series] = {}
+        self._held: dict[str, tuple[Ticks, Frames]] = {}
+
+    def series(self, variable: Variable) -> Series:
+        if variable.name not in self._series:
+            wet = self.domain.mask[self.channels.span([variable])]
+            self._series[variable.name] = series_of(variable, self.archive, self.clock, self.domain.points, wet)
+        return self._series[variable.name]
+
+    def has(self, variables: Sequence[Variable], ticks: Ticks) -> Bool[np.ndarray, "*time"]:
+        return np.all([np.ones(ticks.shape, bool), *(self.series(v).has(ticks) for v in variables)], axis=0)
+
+    def frame_bytes(self, variables: Sequence[Variable]) -> int:
+        return 4 * size_of(variables) * len(self.domain.points)
+
+    def hold(self, variables: Sequence[Variable], ticks: Ticks) -> None:
+        """Keeps these frames in memory. Reads of these variables must then stay among them."""
+        for variable in variables:
+            present = np.unique(ticks[self.has([variable], ticks)])
+            self._held[variable.name] = present, self.read([variable], present)
+
+    def read(self, variables: Sequence[Variable], ticks: Ticks, fill: bool = True) -> Float[np.ndarray, "*time channel point"]:
+        flat = ticks.ravel()
+        out = np.empty((len(flat), size_of(variables), len(self.domain.points)), np.float32)
+        reads: list[Callable[[], None]] = []
+        for variable, span in with_spans(variables):
+            if variable.name in self._held:
+                held_ticks, frames = self._held[variable.name]
+                out[:, span] = frames[np.searchsorted(held_ticks, flat)]
+                continue
+            length = max(1, _BYTES_PER_READ // self.frame_bytes([variable]))
+            for block in (slice(start, start + length) for start in range(0, len(flat), length)):
+                reads.append(partial(self.series(variable).read_into, flat[block], out[block, span], fill))
+        if reads:
+            with ThreadPoolExecutor(self.threads) as pool:
+                list(pool.map(lambda read: read(), reads))
+        return out.reshape(*ticks.shape, *out.shape[1:])

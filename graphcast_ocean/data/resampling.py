@@ -1,0 +1,176 @@
+"""Fields on another grid or at a longer step, computed as they are read."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from jaxtyping import Float
+from scipy import sparse
+from scipy.interpolate import BSpline
+
+from graphcast_ocean.data.conventions import is_accumulation, is_angle, is_sea_ice
+from graphcast_ocean.data.field import Field, Index, Maps
+from graphcast_ocean.data.sources import Regridding
+from graphcast_ocean.data.timeline import DAY, Step, Timeline
+from graphcast_ocean.errors import UserError
+from graphcast_ocean.geometry.grid import COORDINATE_TOLERANCE, Grid, match_coordinates
+
+
+def coarser_grid(grid: Grid, resolution: float) -> Grid:
+    """Cells that tile the same area. Their edges are whole multiples of `resolution` on a global grid."""
+    if resolution < 0.99 * grid.spacing:
+        raise UserError(f"data.resolution = {resolution:g} is finer than the data, which has {grid}.")
+    if resolution < 1.01 * grid.spacing:
+        return grid
+
+    def centres(low: float, high: float) -> Float[np.ndarray, "n"]:
+        count = max(2, round((high - low) / resolution))
+        return low + (np.arange(count) + 0.5) * (high - low) / count
+
+    lon = centres(0, 360) if grid.is_periodic else centres(*grid.lon_bounds[[0, -1]])
+    return Grid.from_coordinates(centres(-90, 90) if grid.is_global else centres(*grid.lat_bounds[[0, -1]]), lon)
+
+
+class Regridder:
+    """Weights along each axis, applied to the valid cells only and normalised by the weight that those carry."""
+
+    def __init__(self, source: Grid, target: Grid, method: Regridding) -> None:
+        self.source, self.target = source, target
+        # Three turns of the source cover any longitude of the target, across the seam too.
+        turns = np.concatenate([source.lon - 360, source.lon, source.lon + 360])
+        one_turn = sparse.vstack([sparse.eye_array(len(source.lon))] * 3)
+        shifts = (-360, 0, 360)
+        if method == "conservative":
+            self.rows = _overlaps(*(np.sin(np.deg2rad(grid.lat_bounds)) for grid in (source, target)))
+            self.columns = sparse.csr_array(sum(_overlaps(source.lon_bounds + shift, target.lon_bounds) for shift in shifts))
+        else:
+            self.rows = _interpolation(source.lat, target.lat, method, source.is_global)
+            if source.is_periodic:
+                self.columns = sparse.csr_array(_interpolation(turns, target.lon, method) @ one_turn)
+            else:
+                self.columns = sparse.csr_array(sum(_interpolation(source.lon + shift, target.lon, method) for shift in shifts))
+
+    @property
+    def covers_target(self) -> bool:
+        return bool(self.rows.sum(axis=1).all() and self.columns.sum(axis=1).all())
+
+    def __call__(self, field: Field) -> Field:
+        return replace(
+            field,
+            dtype=np.dtype(np.float32),
+            lat=self.target.lat,
+            lon=self.target.lon,
+            read=partial(self._read, field),
+            mask=None,
+            native=field,
+            packed=None,
+        )
+
+    def _read(self, field: Field, frames: Index, levels: Index, rows: Index, columns: Index) -> Maps:
+        by_row, by_column = self.rows[rows], self.columns[columns]
+        used_rows, used_columns = np.unique(by_row.indices), np.unique(by_column.indices)
+        by_row, by_column = by_row[:, used_rows], by_column[:, used_columns]
+        where = (
+            levels,
+            match_coordinates(self.source.lat[used_rows], field.lat),
+            match_coordinates(self.source.lon[used_columns], field.lon),
+        )
+        angle = is_angle(field.name, field.attrs)
+        result = np.empty((len(frames), len(levels), len(rows), len(columns)), np.float32)
+        # A frame at a time, since the source may be far larger than the result.
+        for frame, regridded in zip(frames, result, strict=True):
+            maps = field.read_sea(frame[None], *where)[0]
+            if is_sea_ice(field.name, field.attrs) and np.isfinite(maps).any():
+                # Open water has no ice, and that counts in the mean.
+                maps = np.where(True if field.sea is None else field.sea[np.ix_(*where)], np.nan_to_num(maps), np.nan)
+            for values, out in zip(np.exp(1j * np.deg2rad(maps)) if angle else maps, regridded, strict=True):
+                valid = np.isfinite(values)
+                total, weight = (by_row @ part @ by_column.T for part in (np.where(valid, values, 0), valid))
+                mean = total / np.where(weight > 0, weight, np.nan)
+                out[:] = np.angle(mean, deg=True) % 360 if angle else mean
+        return result
+
+
+def _overlaps(source: Float[np.ndarray, "m+1"], target: Float[np.ndarray, "n+1"]) -> sparse.csr_array:
+    shared = np.minimum(target[1:, None], source[1:]) - np.maximum(target[:-1, None], source[:-1])
+    # Edges that agree but for rounding must not let a sliver of sea into a cell of land.
+    return sparse.csr_array(np.where(shared > 1e-3 * np.minimum(np.diff(source), np.diff(target)[:, None]), shared, 0))
+
+
+def _interpolation(
+    source: Float[np.ndarray, "m"], target: Float[np.ndarray, "n"], method: Regridding, unbounded: bool = False
+) -> sparse.csr_array:
+    """Beyond the last centre the last value holds, as far as the edge of its cell."""
+    reach = np.diff(source).max() / 2 + COORDINATE_TOLERANCE
+    inside = unbounded | (target >= source[0] - reach) & (target <= source[-1] + reach)
+    weights = BSpline.design_matrix(target.clip(source[0], source[-1]), np.pad(source, 1, "edge"), 1).toarray()
+    if method == "nearest":
+        weights = np.arange(len(source)) == weights.argmax(axis=1)[:, None]
+    return sparse.csr_array(np.where(inside[:, None] & (weights > 1e-3), weights, 0.0))
+
+
+def aggregated(field: Field, step: Step, method: str, rolling: bool = False) -> Field:
+    """The field with one frame for each whole step; with `rolling`, for the step that ends at each frame.
+
+    A day or month is that of the calendar. A shorter step is the one that ends at its stamp.
+    """
+    line = field.timeline
+    if line is None or line.spacing in (None, step):
+        return field
+    spacing = line.spacing or step
+    if spacing.days > step.days or not (step.is_multiple_of(spacing) or (step.months and DAY % spacing.seconds == 0)):
+        raise UserError(f'"{field.name}" in {field.origin} has frames {spacing} apart, which do not add up to {step}.')
+    if is_accumulation(field.name, field.attrs):
+        method = "sum"
+    elif field.name in ("toa_incident_solar_radiation", "tisr") and step.unit == "second":
+        method = "sample"
+    stamps, first, counts = _rolling_groups(line, step) if rolling else _groups(line, step, method)
+    if not len(stamps):
+        raise UserError(f'"{field.name}" in {field.origin} does not cover one whole step of {step}.')
+    angle = is_angle(field.name, field.attrs) and method == "mean"
+
+    def read(frames: Index, *where: Index) -> Maps:
+        totals = []
+        for frame in frames:
+            total: np.ndarray = np.zeros(())
+            for member in range(first[frame], first[frame] + counts[frame]):
+                values = field.read(np.array([member]), *where)[0].astype(np.float64)
+                if is_sea_ice(field.name, field.attrs) and np.isfinite(values).any():
+                    values = np.nan_to_num(values)
+                total = total + (np.exp(1j * np.deg2rad(values)) if angle else values)
+            totals.append(np.angle(total, deg=True) % 360 if angle else total / (counts[frame] if method == "mean" else 1))
+        return np.array(totals, np.float32)
+
+    native = field.native and aggregated(field.native, step, method, rolling)
+    return replace(field, dtype=np.dtype(np.float32), timeline=stamps, read=read, native=native, packed=None)
+
+
+def _rolling_groups(line: Timeline, step: Step) -> tuple[Timeline, Index, Index]:
+    spacing = line.spacing or step
+    ticks, count = line.ticks(spacing.unit), step.ticks(spacing.unit) // spacing.ticks(spacing.unit)
+    first = line.find(ticks - (count - 1) * spacing.ticks(spacing.unit), spacing.unit)
+    whole = (first >= 0) & (np.arange(len(line)) - first == count - 1)
+    return line[whole], first[whole], np.full(whole.sum(), count)
+
+
+def _groups(line: Timeline, step: Step, method: str) -> tuple[Timeline, Index, Index]:
+    """The stamp, first frame and number of frames of each step that has all its frames."""
+    spacing, size = line.spacing or step, step.ticks(step.unit)
+    if step.unit == "second":
+        group = -(-line.seconds // size)
+    else:
+        # A total stamped at midnight belongs to the day before.
+        closes_period = method == "sum" and spacing.unit == "second"
+        group = Timeline(line.seconds - closes_period, line.calendar).ticks(step.unit) // size
+    groups, first, counts = np.unique(group, return_index=True, return_counts=True)
+    if step.months:
+        starts, ends = (np.array([line.month_start(int(g + later) * size) for g in groups]) for later in (0, 1))
+        expected = size // spacing.months if spacing.months else (ends - starts) // spacing.seconds
+    else:
+        starts, expected = groups * step.seconds, step.seconds // spacing.seconds
+    if method == "sample":
+        first, counts = (first + counts - 1 if step.unit == "second" else first), np.ones_like(counts)
+        keep = (line.seconds[first] - starts) // spacing.ticks("second") == 0 if spacing.seconds else counts > 0
+    else:
+        keep = counts == expected
+    return Timeline(starts[keep], line.calendar), first[keep], counts[keep]

@@ -1,0 +1,1 @@
+"""The sphere, grids on it, and the built-in relief."""

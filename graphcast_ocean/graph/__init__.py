@@ -1,0 +1,1 @@
+"""Edges between a grid and a mesh, laid out for gathers."""

@@ -1,0 +1,1 @@
+"""Neural networks on packed points. They know no variables, units or times."""

@@ -1,0 +1,82 @@
+"""GraphCast's one kind of block: a two-layer perceptron followed by layer normalisation."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
+from jaxtyping import Array, Float
+
+# Names the results of matrix products, which are the values worth keeping for the backward pass.
+PRODUCT = "product"
+_EPSILON = 1e-5
+
+
+def product(x: Float[Array, "*n fan_in"], kernel: Float[Array, "fan_in fan_out"]) -> Float[Array, "*n fan_out"]:
+    # Accelerators round float32 products to fewer bits unless told not to.
+    precision = "highest" if x.dtype == jnp.float32 else None
+    flat = jnp.dot(x.reshape(-1, x.shape[-1]), kernel.astype(x.dtype), precision=precision)
+    return flat.reshape(*x.shape[:-1], -1)
+
+
+class Block(nnx.Module):
+    """LayerNorm(W₁ swish(W₀ [x₀, x₁, …] + b₀) + b₁), without ever joining the arguments.
+
+    W₀ is held in one part for each argument, so that a node's features can be projected once and then
+    gathered to its edges. With `outputs`, the block ends the network and is not normalised.
+    """
+
+    def __init__(self, arguments: Sequence[int], width: int, outputs: int | None = None, *, rngs: nnx.Rngs) -> None:
+        initial = nnx.initializers.lecun_normal()
+        joined = initial(rngs.params(), (sum(arguments), width))
+        ends = [sum(arguments[: index + 1]) for index in range(len(arguments) - 1)]
+        self.first = nnx.List([nnx.Param(part) for part in jnp.split(joined, ends)])
+        self.first_bias = nnx.Param(jnp.zeros(width))
+        # A new model starts close to persistence, yet not at zero, which would hide every other gradient.
+        self.second = nnx.Param(initial(rngs.params(), (width, outputs or width)) * (0.1 if outputs else 1))
+        self.second_bias = nnx.Param(jnp.zeros(outputs or width))
+        self.normalised = outputs is None
+        if self.normalised:
+            self.scale = nnx.Param(jnp.ones(width))
+            self.offset = nnx.Param(jnp.zeros(width))
+
+    def __call__(self, *arguments: Float[Array, "*n _fan_in"]) -> Float[Array, "*n fan_out"]:
+        first, *others = (self.project(index, x) for index, x in enumerate(arguments))
+        return self.finish(sum(others, first))
+
+    def project(self, argument: int, x: Float[Array, "*n fan_in"]) -> Float[Array, "*n width"]:
+        return product(x, self.first[argument][...])
+
+    def finish(self, projections: Float[Array, "*n width"]) -> Float[Array, "*n fan_out"]:
+        """The rest of the block, from the sum of its arguments' projections."""
+        dtype, leading = projections.dtype, projections.shape[:-1]
+        summed = projections.reshape(-1, projections.shape[-1]) + self.first_bias[...].astype(dtype)
+        hidden = jax.nn.swish(checkpoint_name(summed, PRODUCT))
+        kernel, bias = self.second[...], self.second_bias[...]
+        if not self.normalised:
+            return (product(hidden, kernel).astype(jnp.float32) + bias).reshape(*leading, -1)
+        # Centring the weights centres every output, which saves LayerNorm a pass over the largest arrays.
+        kernel, bias = kernel - kernel.mean(axis=-1, keepdims=True), bias - bias.mean()
+        centred = checkpoint_name(product(hidden, kernel) + bias.astype(dtype), PRODUCT)
+        result = _unit_spread(centred.astype(jnp.float32)) * self.scale[...] + self.offset[...]
+        return result.astype(dtype).reshape(*leading, -1)
+
+
+@jax.custom_vjp
+def _unit_spread(centred: Float[Array, "n width"]) -> Float[Array, "n width"]:
+    """Has a backward rule of its own, with fewer passes over the array than the derived one."""
+    return _unit_spread_forward(centred)[0]
+
+
+def _unit_spread_forward(centred: Float[Array, "n width"]) -> tuple[Array, tuple[Array, Array]]:
+    factor = jax.lax.rsqrt(jnp.mean(centred * centred, axis=-1, keepdims=True) + _EPSILON)
+    return centred * factor, (centred * factor, factor)
+
+
+def _unit_spread_backward(saved: tuple[Array, Array], gradient: Float[Array, "n width"]) -> tuple[Array]:
+    result, factor = saved
+    return (factor * (gradient - result * jnp.mean(gradient * result, axis=-1, keepdims=True)),)
+
+
+_unit_spread.defvjp(_unit_spread_forward, _unit_spread_backward)

@@ -1,0 +1,1 @@
+"""Maps, score curves and the HTML page."""

@@ -1,0 +1,69 @@
+"""Reads an experiment's task and split on its data, filling in what was left open."""
+
+from dataclasses import dataclass
+
+from graphcast_ocean.data.channels import Channels
+from graphcast_ocean.data.cycle import RELIABLE_YEARS, cycle_for
+from graphcast_ocean.data.domain import find_domain
+from graphcast_ocean.data.loader_settings import LoaderSettings
+from graphcast_ocean.data.opening import open_archive
+from graphcast_ocean.data.record import Record, clock_of
+from graphcast_ocean.data.split import SplitSettings, resolve_split, ticks_in, window_starts, years_of
+from graphcast_ocean.data.samples import Starts
+from graphcast_ocean.data.task import default_computed, task_variables, variable_of
+from graphcast_ocean.data.timeline import Clock, Step, Ticks
+from graphcast_ocean.errors import UserError
+from graphcast_ocean.training.experiment import Experiment
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    experiment: Experiment
+    record: Record
+
+    def ticks(self, period: str) -> Ticks:
+        bounds = getattr(self.experiment.split, period)
+        return ticks_in(self.record.clock, bounds) if bounds else self.record.clock.ticks[:0]
+
+    def starts(self, period: str, rollout: int) -> tuple[Starts, int]:
+        """The period's windows, and how many a gap has spoilt. Only training keeps its history inside it."""
+        starts, skipped = window_starts(self.record, self.ticks(period), rollout, history_inside=period == "train")
+        if period == "train" and not len(starts):
+            channels = self.record.channels
+            raise UserError(
+                f"split.train = {list(self.experiment.split.train or ())} has no {channels.history + rollout} frames in a row, "
+                f"{channels.step} apart, with every variable: {channels.history} to read and {rollout} to predict."
+            )
+        return starts, skipped
+
+
+def define_problem(experiment: Experiment) -> Problem:
+    archive, task = open_archive(experiment.data), experiment.task
+    state = [variable_of(archive, name, "state", task) for name in task.state]
+    clock = clock_of(archive, state, Step.parse(task.step) if task.step else None)
+    split = split_for(experiment, clock)
+    training = ticks_in(clock, split.periods()["train"])
+    years = years_of(clock, training)
+    task = task.with_defaults(
+        step=str(clock.step),
+        computed=default_computed(clock.step, years),
+        normalisation="seasonal" if years >= RELIABLE_YEARS else "level",
+        harmonics=cycle_for(clock, years).yearly,
+    )
+    channels = Channels(
+        variables=task_variables(task, archive),
+        history=task.history,
+        step=str(clock.step),
+        boundary=task.boundary,
+        boundary_from_parent=experiment.data.parent is not None,
+    )
+    if channels.boundary_from_parent and not task.boundary:
+        raise UserError("data.parent needs task.boundary, the width in cells of the rim that the parent supplies.")
+    domain = find_domain(archive, channels, clock, training, archive.grid)
+    return Problem(experiment.replace(task=task, split=split), Record(archive, channels, domain, experiment.loader.threads))
+
+
+def split_for(experiment: Experiment, clock: Clock) -> SplitSettings:
+    rollout = max((stage.rollout for stage in experiment.training.stages or ()), default=1)
+    frames_per_step = clock.stride // clock.spacing.ticks(clock.unit)
+    return resolve_split(experiment.split, clock.timeline, rollout * frames_per_step + 1)
