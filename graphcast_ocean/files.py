@@ -46,6 +46,5 @@ def cache_folder(purpose: str) -> Path:
 def check_format_version(found: object, supported: int, path: Path | str) -> None:
     if found != supported:
         raise UserError(
-            f"{path} has format version {found}, but this release reads version {supported}.\n"
-            "Upgrade graphcast-ocean."
+            f"{path} has format version {found}, but this release reads version {supported}.\nUpgrade graphcast-ocean."
         )

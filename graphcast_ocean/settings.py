@@ -13,9 +13,7 @@ from graphcast_ocean.errors import UserError, nearest_names
 class Settings(pydantic.BaseModel):
     """A frozen table of settings. `None` means "choose for the data at hand"."""
 
-    model_config = pydantic.ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
-    )
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
     @pydantic.model_validator(mode="before")
     @classmethod

@@ -8,13 +8,19 @@ def plain_graphcast(weights, x, edges, point_features, node_features):
     """From x[point, inputs] to [point, outputs], for one sample."""
 
     def block(name, *arguments, layer=...):
-        own = {key.removeprefix(f"{name}."): w[layer].astype(x.dtype) for key, w in weights.items() if key.startswith(f"{name}.")}
+        own = {
+            key.removeprefix(f"{name}."): w[layer].astype(x.dtype)
+            for key, w in weights.items()
+            if key.startswith(f"{name}.")
+        }
         first = jnp.concatenate([own[f"first.{index}"] for index in range(len(arguments))])
         hidden = jax.nn.swish(jnp.concatenate(arguments, axis=-1).astype(x.dtype) @ first + own["first_bias"])
         y = hidden @ own["second"] + own["second_bias"]
         if "scale" not in own:
             return y
-        return (y - y.mean(-1, keepdims=True)) / jnp.sqrt(y.var(-1, keepdims=True) + 1e-5) * own["scale"] + own["offset"]
+        return (y - y.mean(-1, keepdims=True)) / jnp.sqrt(y.var(-1, keepdims=True) + 1e-5) * own["scale"] + own[
+            "offset"
+        ]
 
     def exchange(stage, states, links, sending, receiving, layer=...):
         messages = block(f"{stage}.message", states, sending[links.senders], receiving[links.receivers], layer=layer)

@@ -25,7 +25,9 @@ class Side:
         # Otherwise the first process takes most of a GPU's memory.
         environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONWARNINGS": "ignore"}
         command = [python, str(Path(__file__).with_name(script)), json.dumps(size)]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+        )
         self.about = self._answer()
 
     def _answer(self) -> dict[str, Any]:

@@ -36,7 +36,9 @@ def example(size: dict[str, Any]) -> tuple[Run, Domain, Batch]:
     channels = Channels(variables=variables, history=2, step="6h", inputs="frames")
     points, state = Points.everywhere(Grid.regular(size["resolution"])), size_of(channels.predicted)
     ones, column = np.ones(size_of(variables), np.float32), np.ones((state, 1), np.float32)
-    statistics = Statistics(0 * ones, ones, ones, ones, column[:, 0], column, column, column > 0, column, Cycle(), False, 0)
+    statistics = Statistics(
+        0 * ones, ones, ones, ones, column[:, 0], column, column, column > 0, column, Cycle(), False, 0
+    )
 
     def noise(*shape: int) -> np.ndarray:
         return np.random.default_rng(shape).standard_normal((size["batch"], *shape), np.float32)
@@ -44,12 +46,19 @@ def example(size: dict[str, Any]) -> tuple[Run, Domain, Batch]:
     n = len(points)
     domain = Domain(points, np.ones((len(ones), n), bool), noise(2, n)[0], np.zeros(0, int))
     manifest = Manifest(channels=channels, edges=EdgeRules(), width=size["width"], layers=size["layers"])
-    batch = Batch(Window(noise(2, state, n), noise(2, 5, n), noise(2, 1)), Drivers(noise(1, 5, n), noise(1, 1), None), noise(1, state, n))
+    batch = Batch(
+        Window(noise(2, state, n), noise(2, 5, n), noise(2, 1)),
+        Drivers(noise(1, 5, n), noise(1, 1), None),
+        noise(1, state, n),
+    )
     return Run(manifest, statistics, icosahedral_mesh(size["refinement"]), domain), domain, batch
 
 
 def whole_graph(size: dict[str, Any]) -> None:
-    mesh, points = icosahedral_mesh(size["graph_refinement"]), Points.everywhere(Grid.regular(size["graph_resolution"]))
+    mesh, points = (
+        icosahedral_mesh(size["graph_refinement"]),
+        Points.everywhere(Grid.regular(size["graph_resolution"])),
+    )
     edges = connect(mesh, points, EdgeRules())
     policy = Policy().resolved(Workload(len(points), len(edges.processor.senders), size["width"], size["layers"], 1, 1))
     build_graph(mesh, points, edges, policy.chunk_edges)
@@ -70,7 +79,13 @@ def make_job(name: str, size: dict[str, Any]) -> Job:
     prepare, advance = partial(rollout.prepare, architecture), partial(rollout.advance, architecture)
     if name == "forecast":
         return compiled_job(advance, weights, forecaster, prepare(weights, forecaster), batch.window, drivers)
-    return compiled_job(lambda w, f, *frames: advance(w, f, prepare(w, f), *frames), weights, forecaster, batch.window, drivers)
+    return compiled_job(
+        lambda w, f, *frames: advance(w, f, prepare(w, f), *frames),
+        weights,
+        forecaster,
+        batch.window,
+        drivers,
+    )
 
 
 if __name__ == "__main__":

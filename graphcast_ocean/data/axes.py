@@ -14,7 +14,15 @@ from graphcast_ocean.data.vertical import Levels
 from graphcast_ocean.errors import UserError
 
 _HECTOPASCALS = {"hpa": 1.0, "mb": 1.0, "mbar": 1.0, "millibar": 1.0, "millibars": 1.0, "pa": 0.01}
-_METRES = {"m": 1.0, "meter": 1.0, "meters": 1.0, "metre": 1.0, "metres": 1.0, "cm": 0.01, "centimeters": 0.01}
+_METRES = {
+    "m": 1.0,
+    "meter": 1.0,
+    "meters": 1.0,
+    "metre": 1.0,
+    "metres": 1.0,
+    "cm": 0.01,
+    "centimeters": 0.01,
+}
 # ERA5's archives give pressure levels no units. These are its 37.
 _ERA5_LEVELS = {1, 2, 3, 5, 7, 10, 20, 30, 50, 70, *range(100, 1001, 25)}
 # Left over from packing. They do not apply to decoded values, but other readers would mask by them.
@@ -34,7 +42,10 @@ class _Stored:
     def __call__(self, frames: Index, levels: Index, rows: Index, columns: Index) -> Maps:
         wanted = (self.frame_order[frames], levels, rows, columns)
         # Across the grid, one box is read faster than a list of rows and columns.
-        fetched = [*map(np.unique, wanted[:2]), *(np.arange(index.min(), index.max() + 1) for index in wanted[2:])]
+        fetched = [
+            *map(np.unique, wanted[:2]),
+            *(np.arange(index.min(), index.max() + 1) for index in wanted[2:]),
+        ]
         selection = {dim: as_slice(index) for dim, index in zip(self.dims, fetched, strict=True) if dim}
         try:
             block = self.variable.isel(selection).compute()
@@ -60,7 +71,8 @@ def archive_of(dataset: xr.Dataset, origin: str, time_attrs: dict[str, str] | No
         raise UserError(f"{origin} holds a list of points, not a latitude–longitude grid. Regrid it first.")
     time_dim, timeline, frame_order = _time_axis(labelled, dataset.attrs, origin, time_attrs or {})
     verticals = _vertical_axes(labelled, {*lat.dims, *lon.dims, time_dim})
-    fields, axes = {}, {}
+    fields: dict[str, Field] = {}
+    axes: dict[str, str] = {}
     for name, array in dataset.data_vars.items():
         if not {*lat.dims, *lon.dims} <= set(array.dims) or array.dtype.kind not in "biuf":
             continue
@@ -117,7 +129,9 @@ def _time_axis(
     long_dims = [dim for dim in variable.dims if variable.sizes[dim] > 1] or variable.dims[-1:]
     if len(long_dims) > 1:
         raise UserError(f'The times "{name}" of {origin} run along {long_dims}. Select one series of frames.')
-    timeline = Timeline.of(_decoded(xr.Variable("time", variable.values.ravel(), variable.attrs | time_attrs), name, origin))
+    timeline = Timeline.of(
+        _decoded(xr.Variable("time", variable.values.ravel(), variable.attrs | time_attrs), name, origin)
+    )
     order = np.argsort(timeline.seconds, kind="stable")
     if "valid_time_start" in attrs and "valid_time_stop" in attrs:
         # ARCO-ERA5's axis runs from 1900 to 2050, and is empty outside these.

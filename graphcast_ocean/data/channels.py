@@ -48,6 +48,11 @@ class Variable(Settings):
         level = channel % self.level_count
         return f'"{self.name}"' + (f" at {self.vertical[[level]]}" if self.vertical else "")
 
+    def encoded(self, values: Float[np.ndarray, "*n level point"]) -> Float[np.ndarray, "*n channel point"]:
+        return (
+            np.concatenate([wave(np.deg2rad(values)) for wave in (np.sin, np.cos)], axis=-2) if self.angle else values
+        )
+
     def physical(self, channels: Float[np.ndarray, "*n channel point"]) -> Float[np.ndarray, "*n level point"]:
         return np.rad2deg(np.arctan2(*np.split(channels, 2, axis=-2))) % 360 if self.angle else channels
 

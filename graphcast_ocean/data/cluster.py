@@ -15,7 +15,9 @@ Result = TypeVar("Result")
 _LOCAL_PIECES = 4
 
 
-def computed_in_order(pieces: Sequence[Callable[[], Result]], description: str, scheduler: str | None) -> Iterator[Result]:
+def computed_in_order(
+    pieces: Sequence[Callable[[], Result]], description: str, scheduler: str | None
+) -> Iterator[Result]:
     """A few pieces at a time, so that results never pile up, and sums come out the same on any cluster."""
     with ExitStack() as stack:
         client: Any = "threads"

@@ -30,7 +30,11 @@ _SYNONYMS = [
     ("sea_surface_temperature", "sst"),
     ("deptho", "glorys_deptho"),
 ]
-_ACCUMULATED = {"total_precipitation", "surface_solar_radiation_downwards", "surface_thermal_radiation_downwards"}
+_ACCUMULATED = {
+    "total_precipitation",
+    "surface_solar_radiation_downwards",
+    "surface_thermal_radiation_downwards",
+}
 _OCEAN = {"thetao", "so", "uo", "vo", "wo", "zos", "mlotst", "bottomT", "deptho", "glorys_deptho"}
 _WAVES = {"swh", "swp", "mwd", "usd", "vsd", "waverys_deptho"}
 _ICE_FRACTIONS = {"siconc", "sea_ice_cover", "sea_ice_area_fraction"}

@@ -37,7 +37,13 @@ class Domain:
     def save(self, path: Path) -> None:
         grid = self.points.grid
         np.savez_compressed(
-            path, lat=grid.lat, lon=grid.lon, wet=self.points.wet, mask=self.mask, static=self.static, rim=self.rim
+            path,
+            lat=grid.lat,
+            lon=grid.lon,
+            wet=self.points.wet,
+            mask=self.mask,
+            static=self.static,
+            rim=self.rim,
         )
 
     @classmethod
@@ -62,11 +68,15 @@ def find_domain(archive: Archive, channels: Channels, clock: Clock, ticks: Ticks
     for variable, mask in zip(channels.variables, masks, strict=True):
         if not mask.any():
             raise UserError(f'"{variable.name}" in {archive.name} has no value at any wet point.')
-    mask = np.concatenate([np.tile(mask, (v.size // len(mask), 1)) for v, mask in zip(channels.variables, masks, strict=True)])
+    mask = np.concatenate(
+        [np.tile(mask, (v.size // len(mask), 1)) for v, mask in zip(channels.variables, masks, strict=True)]
+    )
     return Domain(points, mask, read_static(archive, channels, points), _rim(points, channels.boundary))
 
 
-def _valid_cells(archive: Archive, variable: Variable, clock: Clock, ticks: Ticks, grid: Grid) -> Bool[np.ndarray, "level lat lon"]:
+def _valid_cells(
+    archive: Archive, variable: Variable, clock: Clock, ticks: Ticks, grid: Grid
+) -> Bool[np.ndarray, "level lat lon"]:
     match = match_variable(archive, variable)
     field, where = match.field, (match.levels, *match.locate(grid))
     if variable.is_sea_ice and field.sea is not None:
@@ -78,7 +88,9 @@ def _valid_cells(archive: Archive, variable: Variable, clock: Clock, ticks: Tick
     return valid
 
 
-def _valid_points(archive: Archive, variable: Variable, clock: Clock, ticks: Ticks, points: Points) -> Bool[np.ndarray, "level point"]:
+def _valid_points(
+    archive: Archive, variable: Variable, clock: Clock, ticks: Ticks, points: Points
+) -> Bool[np.ndarray, "level point"]:
     if variable.name in COMPUTED or variable.is_sea_ice:
         return np.ones((variable.level_count, len(points)), bool)
     match = match_variable(archive, variable)

@@ -1,6 +1,6 @@
 """An archive as a lazy xarray Dataset."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -58,6 +58,6 @@ def as_dataset(archive: Archive) -> xr.Dataset:
     variables = {}
     for field in fields:
         lazy = _LazyField(field, archive, timeline, levels)
-        data = indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(lazy))
+        data = indexing.CopyOnWriteArray(cast(Any, indexing.LazilyIndexedArray(lazy)))
         variables[field.name] = xr.Variable(tuple(lazy.positions), data, field.attrs)
     return xr.Dataset(variables, coords, dict(archive.attrs))

@@ -6,12 +6,10 @@ from contextlib import closing
 import grain
 import numpy as np
 from jaxtyping import Int
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from graphcast_ocean.data.loader_settings import LoaderSettings
 from graphcast_ocean.data.samples import Batch, Sampler, Starts
 from graphcast_ocean.data.timeline import Ticks
-from graphcast_ocean.settings import Settings
 
 # One batch in the step, and the next on its way to the device.
 _BATCHES_IN_USE = 2

@@ -56,7 +56,7 @@ def _mask_values(mask: Field, field: Field, is_sea: Callable[[Maps], np.ndarray]
         if (levels < 0).any():
             raise UserError(f'The mask "{mask.name}" lacks levels of "{field.name}": {field.levels[levels < 0]}.')
     else:
-        levels = mask.levels.values.argmin(keepdims=True) if mask.levels else ONLY
+        levels = mask.levels.values.argmin(0, keepdims=True) if mask.levels else ONLY
     rows, columns = match_coordinates(field.lat, mask.lat), match_coordinates(field.lon, mask.lon)
     # A field may reach beyond its mask, outside the grid that they share.
     sea = is_sea(mask.read(ONLY, levels, rows.clip(0), columns.clip(0)))[0]

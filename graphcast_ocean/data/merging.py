@@ -92,7 +92,11 @@ def _join(pieces: list[Field], reference: Archive, origin: str) -> Field:
                 f'"{piece.name}" has two frames for {timeline.label(times[twice[0]])}, in {" and ".join(sorted(files))}.'
                 "\nRemove one of them."
             )
-        table[0][block], table[1][block], table[2][block] = number, np.arange(len(times))[:, None], piece.whole[0]
+        table[0][block], table[1][block], table[2][block] = (
+            number,
+            np.arange(len(times))[:, None],
+            piece.whole[0],
+        )
     mosaic = _Mosaic(pieces, table, reference.lat, reference.lon)
     return replace(
         first,

@@ -43,7 +43,7 @@ def open_archive(data: Data, grid: Grid | None = None, step: Step | None = None)
         dataset = data if isinstance(data, xr.Dataset) else data.to_dataset(name=data.name or "values")
         archive = merge([archive_of(xr.decode_cf(dataset, decode_times=False), "the data")], "the data")
         return with_masks(archive, Source(path=("the data",)))
-    table = dict(data) if isinstance(data, Source | Mapping) else {"path": data}
+    table: Any = dict(data) if isinstance(data, Source | Mapping) else {"path": data}
     settings = DataSettings.parse(table)
     first = _open_source(settings)
     # A prepared store has been through all of this already, and holds its further sources.
@@ -62,7 +62,9 @@ def open_archive(data: Data, grid: Grid | None = None, step: Step | None = None)
         archives.append(_aggregated(archive, timeline.spacing if timeline else None, source))
     merged = merge(archives, " and ".join(archive.name for archive in archives)) if others else archives[0]
     if grid is None and merged.grid.shape != first.grid.shape:
-        raise UserError(f"{first.name} has {first.grid},\nbut a further source has only {merged.grid}. Set data.region.")
+        raise UserError(
+            f"{first.name} has {first.grid},\nbut a further source has only {merged.grid}. Set data.region."
+        )
     shared_timeline(list(merged.fields.values()))
     return replace(merged, identity=digest([archive.identity for archive in archives], first.lat, first.lon, step))
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import zarr
 from jaxtyping import Float
+from zarr.codecs import BloscCodec
 
 from graphcast_ocean.data.field import Archive, Field, Index, Maps, Packed, as_slice
 from graphcast_ocean.data.timeline import Timeline
@@ -32,11 +33,18 @@ def description_of(path: Path) -> dict[str, Any]:
     return description
 
 
-def create_store(path: Path, fields: Mapping[str, Field], points: Points, timeline: Timeline, about: dict[str, Any]) -> None:
+def create_store(
+    path: Path, fields: Mapping[str, Field], points: Points, timeline: Timeline, about: dict[str, Any]
+) -> None:
     """Lays out an empty store. The fields give names, attributes and levels; static ones have no timeline."""
     with written_whole(path) as draft:
         group = zarr.open_group(draft, mode="w")
-        axes = {"lat": points.grid.lat, "lon": points.grid.lon, "wet": points.wet, "seconds": timeline.seconds}
+        axes = {
+            "lat": points.grid.lat,
+            "lon": points.grid.lon,
+            "wet": points.wet,
+            "seconds": timeline.seconds,
+        }
         for name, values in axes.items():
             group.create_array(f"axes/{name}", data=values)
         for number, field in enumerate(fields.values()):
@@ -50,22 +58,34 @@ def create_store(path: Path, fields: Mapping[str, Field], points: Points, timeli
                 shards=(shard, *frame),
                 dtype="float32",
                 fill_value=np.nan,
-                compressors=zarr.codecs.BloscCodec(cname="lz4", clevel=1, shuffle="shuffle"),
+                compressors=BloscCodec(cname="lz4", clevel=1, shuffle="shuffle"),
                 dimension_names=("time", "level", "point"),
             )
         described = {name: _describe(field) for name, field in fields.items()}
-        description = {"format_version": FORMAT_VERSION, "calendar": timeline.calendar, "fields": described, **about}
-        write_text(draft / _DESCRIPTION, json.dumps(description, indent=1, default=lambda value: np.asarray(value).tolist()))
+        description = {
+            "format_version": FORMAT_VERSION,
+            "calendar": timeline.calendar,
+            "fields": described,
+            **about,
+        }
+        write_text(
+            draft / _DESCRIPTION,
+            json.dumps(description, indent=1, default=lambda value: np.asarray(value).tolist()),
+        )
 
 
 def _describe(field: Field) -> dict[str, Any]:
-    return {"attrs": field.attrs, "static": field.timeline is None, "levels": field.levels and vars(field.levels)}
+    return {
+        "attrs": field.attrs,
+        "static": field.timeline is None,
+        "levels": field.levels and vars(field.levels),
+    }
 
 
 def field_array(path: Path, number: int, writable: bool = False) -> zarr.Array:
     # An empty shard is written too, since its presence is what says that it is done.
-    with zarr.config.set({"array.write_empty_chunks": True}):
-        return zarr.open_array(path / "fields" / str(number), mode="r+" if writable else "r")
+    array = zarr.open_array(path / "fields" / str(number), mode="r+" if writable else "r")
+    return array.with_config({"write_empty_chunks": True})
 
 
 def has_shard(path: Path, number: int, shard: int) -> bool:
@@ -81,18 +101,25 @@ def open_prepared(path: Path) -> Archive:
     description = description_of(path)
     if not (path / _FINISHED).is_file():
         raise UserError(f"The prepared store {path} is unfinished. Run the same `prepare` command again to finish it.")
-    lat, lon, wet, seconds = (np.asarray(zarr.open_array(path / "axes" / name, mode="r")) for name in ("lat", "lon", "wet", "seconds"))
+    lat, lon, wet, seconds = (
+        np.asarray(zarr.open_array(path / "axes" / name, mode="r")) for name in ("lat", "lon", "wet", "seconds")
+    )
     points, timeline = Points(Grid(lat, lon), wet), Timeline(seconds, description["calendar"])
     fields = {
         name: _open_field(path, number, name, about, points, None if about["static"] else timeline)
         for number, (name, about) in enumerate(description["fields"].items())
     }
-    attrs = description["attrs"] | {"made_from": description["made_from"], "statistics_folder": str(path / STATISTICS)}
+    attrs = description["attrs"] | {
+        "made_from": description["made_from"],
+        "statistics_folder": str(path / STATISTICS),
+    }
     own = np.array(description["lat"]), np.array(description["lon"])
     return Archive(path.name, *own, fields, description["axes"], attrs, description["identity"])
 
 
-def _open_field(path: Path, number: int, name: str, about: dict[str, Any], points: Points, timeline: Timeline | None) -> Field:
+def _open_field(
+    path: Path, number: int, name: str, about: dict[str, Any], points: Points, timeline: Timeline | None
+) -> Field:
     array = field_array(path, number)
 
     def read_into(frames: Index, levels: Index, out: Float[np.ndarray, "time level point"]) -> None:
@@ -110,4 +137,14 @@ def _open_field(path: Path, number: int, name: str, about: dict[str, Any], point
     stored = about["levels"]
     levels = stored and Levels(stored["kind"], np.array(stored["values"]), np.array(stored["labels"]), stored["attrs"])
     axes = points.grid.lat, points.grid.lon
-    return Field(name, path.name, about["attrs"], np.dtype(np.float32), timeline, levels, *axes, read, packed=Packed(points.cells, read_into))
+    return Field(
+        name,
+        path.name,
+        about["attrs"],
+        np.dtype(np.float32),
+        timeline,
+        levels,
+        *axes,
+        read,
+        packed=Packed(points.cells, read_into),
+    )

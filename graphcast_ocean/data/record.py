@@ -59,7 +59,9 @@ class Record:
             present = np.unique(ticks[self.has([variable], ticks)])
             self._held[variable.name] = present, self.read([variable], present)
 
-    def read(self, variables: Sequence[Variable], ticks: Ticks, fill: bool = True) -> Float[np.ndarray, "*time channel point"]:
+    def read(
+        self, variables: Sequence[Variable], ticks: Ticks, fill: bool = True
+    ) -> Float[np.ndarray, "*time channel point"]:
         flat = ticks.ravel()
         out = np.empty((len(flat), size_of(variables), len(self.domain.points)), np.float32)
         reads: list[Callable[[], None]] = []

@@ -42,13 +42,17 @@ class Regridder:
         shifts = (-360, 0, 360)
         if method == "conservative":
             self.rows = _overlaps(*(np.sin(np.deg2rad(grid.lat_bounds)) for grid in (source, target)))
-            self.columns = sparse.csr_array(sum(_overlaps(source.lon_bounds + shift, target.lon_bounds) for shift in shifts))
+            self.columns = sparse.csr_array(
+                sum(_overlaps(source.lon_bounds + shift, target.lon_bounds) for shift in shifts)
+            )
         else:
             self.rows = _interpolation(source.lat, target.lat, method, source.is_global)
             if source.is_periodic:
                 self.columns = sparse.csr_array(_interpolation(turns, target.lon, method) @ one_turn)
             else:
-                self.columns = sparse.csr_array(sum(_interpolation(source.lon + shift, target.lon, method) for shift in shifts))
+                self.columns = sparse.csr_array(
+                    sum(_interpolation(source.lon + shift, target.lon, method) for shift in shifts)
+                )
 
     @property
     def covers_target(self) -> bool:
@@ -98,7 +102,10 @@ def _overlaps(source: Float[np.ndarray, "m+1"], target: Float[np.ndarray, "n+1"]
 
 
 def _interpolation(
-    source: Float[np.ndarray, "m"], target: Float[np.ndarray, "n"], method: Regridding, unbounded: bool = False
+    source: Float[np.ndarray, "m"],
+    target: Float[np.ndarray, "n"],
+    method: Regridding,
+    unbounded: bool = False,
 ) -> sparse.csr_array:
     """Beyond the last centre the last value holds, as far as the edge of its cell."""
     reach = np.diff(source).max() / 2 + COORDINATE_TOLERANCE
@@ -138,7 +145,9 @@ def aggregated(field: Field, step: Step, method: str, rolling: bool = False) -> 
                 if is_sea_ice(field.name, field.attrs) and np.isfinite(values).any():
                     values = np.nan_to_num(values)
                 total = total + (np.exp(1j * np.deg2rad(values)) if angle else values)
-            totals.append(np.angle(total, deg=True) % 360 if angle else total / (counts[frame] if method == "mean" else 1))
+            totals.append(
+                np.angle(total, deg=True) % 360 if angle else total / (counts[frame] if method == "mean" else 1)
+            )
         return np.array(totals, np.float32)
 
     native = field.native and aggregated(field.native, step, method, rolling)

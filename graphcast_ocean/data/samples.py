@@ -1,7 +1,7 @@
 """What a rollout reads, as plain arrays."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -12,6 +12,8 @@ from graphcast_ocean.data.field import Archive
 from graphcast_ocean.data.record import Record
 from graphcast_ocean.errors import UserError
 
+Values = Any
+"""NumPy arrays on the host, and JAX's once they are on the device."""
 Starts = Int[np.ndarray, "batch"]
 """The tick of each sample's last input frame."""
 
@@ -19,24 +21,24 @@ Starts = Int[np.ndarray, "batch"]
 class Drivers(NamedTuple):
     """What a step is told about a time, other than the state."""
 
-    forcing: Float[np.ndarray, "batch *time forcing point"]
-    basis: Float[np.ndarray, "batch *time term"]
-    rim: Float[np.ndarray, "batch *time state rim"] | None
+    forcing: Float[Values, "batch *time forcing point"]
+    basis: Float[Values, "batch *time term"]
+    rim: Float[Values, "batch *time state rim"] | None
     """The parent's values; None where the rim is held fixed."""
 
 
 class Window(NamedTuple):
     """The last few frames, oldest first."""
 
-    state: Float[np.ndarray, "batch history state point"]
-    past_forcing: Float[np.ndarray, "batch history forcing_with_history point"]
-    basis: Float[np.ndarray, "batch history term"]
+    state: Float[Values, "batch history state point"]
+    past_forcing: Float[Values, "batch history forcing_with_history point"]
+    basis: Float[Values, "batch history term"]
 
 
 class Batch(NamedTuple):
     window: Window
     drivers: Drivers
-    targets: Float[np.ndarray, "batch time predicted point"]
+    targets: Float[Values, "batch time predicted point"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,12 +33,21 @@ class ComputedSeries:
 class StoredSeries:
     """Cells outside `wet` hold whatever the source has there. Everything downstream masks them."""
 
-    def __init__(self, variable: Variable, archive: Archive, clock: Clock, points: Points, wet: Bool[np.ndarray, "channel point"]) -> None:
+    def __init__(
+        self,
+        variable: Variable,
+        archive: Archive,
+        clock: Clock,
+        points: Points,
+        wet: Bool[np.ndarray, "channel point"],
+    ) -> None:
         match = match_variable(archive, variable)
         if is_accumulation(match.field.name, match.field.attrs):
             match = Match(aggregated(match.field, clock.step, "sum", rolling=True), match.levels)
         if match.field.timeline is None:
-            raise UserError(f'"{variable.name}" in {match.field.origin} has no time axis, but the model needs a series.')
+            raise UserError(
+                f'"{variable.name}" in {match.field.origin} has no time axis, but the model needs a series.'
+            )
         self.variable, self.clock, self.points, self.match = variable, clock, points, match
         self.timeline, self.wet = match.field.timeline, wet[: variable.level_count]
         self._read = match.point_reader(points, self.wet)
@@ -52,7 +61,9 @@ class StoredSeries:
     def read_raw(self, ticks: Int[np.ndarray, "time"], out: Float[np.ndarray, "time level point"]) -> None:
         frames = self.timeline.find(ticks, self.clock.unit)
         if (frames < 0).any():
-            raise UserError(f"{self._describe(ticks[frames < 0][0])} is not there; its frames run from {self.timeline}.")
+            raise UserError(
+                f"{self._describe(ticks[frames < 0][0])} is not there; its frames run from {self.timeline}."
+            )
         self._read(frames, out)
 
     def read_into(self, ticks: Int[np.ndarray, "time"], out: Frames, fill: bool = True) -> None:
@@ -63,8 +74,7 @@ class StoredSeries:
             if not all((np.isfinite(row) | dry).all() for row, dry in zip(frame, self._dry, strict=True)):
                 self._mend(frame, tick, fill)
         if self.variable.angle:
-            radians = np.deg2rad(np.where(self.wet, values, 0))
-            out[:] = np.concatenate([np.sin(radians), np.cos(radians)], axis=1)
+            out[:] = self.variable.encoded(np.where(self.wet, values, 0))
 
     def _mend(self, frame: Float[np.ndarray, "level point"], tick: int, fill: bool) -> None:
         missing = self.wet & ~np.isfinite(frame)
@@ -81,9 +91,11 @@ class StoredSeries:
         if not fill:
             return
         if not self.filled:
-            log.warning(f"{self._describe(tick)} has no value at {missing.sum():,} wet points; filled from the nearest.")
+            log.warning(
+                f"{self._describe(tick)} has no value at {missing.sum():,} wet points; filled from the nearest."
+            )
         self.filled += int(missing.sum())
-        for level in np.flatnonzero(missing.any(axis=1)):
+        for level in np.flatnonzero(missing.any(axis=1)).tolist():
             holes = np.flatnonzero(missing[level])
             frame[level, holes] = frame[level, self._nearest_with_value(level, holes)]
 
@@ -93,7 +105,10 @@ class StoredSeries:
         if known is None or not np.array_equal(known[0], holes):
             donors = np.setdiff1d(np.flatnonzero(self.wet[level]), holes, assume_unique=True)
             vectors = self.points.vectors
-            known = self._last_fill[level] = holes, donors[KDTree(vectors[donors], balanced_tree=False).query(vectors[holes])[1]]
+            known = self._last_fill[level] = (
+                holes,
+                donors[KDTree(vectors[donors], balanced_tree=False).query(vectors[holes])[1]],
+            )
         return known[1]
 
     def _describe(self, tick: int) -> str:
@@ -118,7 +133,9 @@ class SolarSeries(ComputedSeries):
 Series = ComputedSeries | StoredSeries
 
 
-def series_of(variable: Variable, archive: Archive, clock: Clock, points: Points, wet: Bool[np.ndarray, "channel point"]) -> Series:
+def series_of(
+    variable: Variable, archive: Archive, clock: Clock, points: Points, wet: Bool[np.ndarray, "channel point"]
+) -> Series:
     if variable.name == ERA5_SOLAR and find_field(archive, ERA5_SOLAR, {}, False):
         return SolarSeries(StoredSeries(variable, archive, clock, points, wet))
     if variable.name in COMPUTED:

@@ -60,7 +60,9 @@ def resolve_split(split: SplitSettings, timeline: Timeline, window: int) -> Spli
             ends["validation"] = np.array([first, stop - 1])
     if "test" not in taken and (first := max(last for _, last in ends.values()) + 1) < len(timeline):
         ends["test"] = np.array([first, len(timeline) - 1])
-    return split.with_defaults(**{name: (timeline.label(first), timeline.label(last)) for name, (first, last) in ends.items()})
+    return split.with_defaults(
+        **{name: (timeline.label(first), timeline.label(last)) for name, (first, last) in ends.items()}
+    )
 
 
 def ticks_in(clock: Clock, period: Period) -> Ticks:
@@ -82,7 +84,9 @@ def has_window(record: Record, starts: Int[np.ndarray, "start"], steps: int) -> 
     return np.all([record.has(variables, ticks).all(axis=1) for variables, ticks in needs], axis=0)
 
 
-def window_starts(record: Record, ticks: Ticks, steps: int, history_inside: bool) -> tuple[Int[np.ndarray, "start"], int]:
+def window_starts(
+    record: Record, ticks: Ticks, steps: int, history_inside: bool
+) -> tuple[Int[np.ndarray, "start"], int]:
     """The starts among `ticks` whose forecast ends among them too, and how many more a gap has spoilt."""
     if not len(ticks):
         return ticks, 0

@@ -62,12 +62,20 @@ class Statistics:
     @classmethod
     def load(cls, path: Path) -> Self:
         with np.load(path) as stored:
-            plain = {"cycle": Cycle(*stored["cycle"].tolist()), "seasonal": bool(stored["seasonal"]), "years": float(stored["years"])}
+            plain: dict[str, Any] = {
+                "cycle": Cycle(*stored["cycle"].tolist()),
+                "seasonal": bool(stored["seasonal"]),
+                "years": float(stored["years"]),
+            }
             return cls(**(dict(stored) | plain))
 
 
 def cached_statistics(
-    record: Record, period: Ticks, task: TaskSettings, scheduler: str | None = None, folder: Path | None = None
+    record: Record,
+    period: Ticks,
+    task: TaskSettings,
+    scheduler: str | None = None,
+    folder: Path | None = None,
 ) -> Statistics:
     """Looks beside a prepared store, then in the user's cache. New results go to `folder`, or to that cache."""
     if record.archive.identity is None:
@@ -111,7 +119,9 @@ def compute_statistics(record: Record, period: Ticks, task: TaskSettings, schedu
     return _joined(parts, cycle=cycle, seasonal=seasonal, years=years)
 
 
-def _pieces(record: Record, variable: Variable, period: Ticks, samples: int | None, cycle: Cycle, seasonal: bool) -> list[partial[Sums]]:
+def _pieces(
+    record: Record, variable: Variable, period: Ticks, samples: int | None, cycle: Cycle, seasonal: bool
+) -> list[partial[Sums]]:
     ticks = period = period[record.has([variable], period)]
     if samples and samples < len(period):
         # At random, because an even stride can fall on the same hour or season every time.
@@ -119,11 +129,15 @@ def _pieces(record: Record, variable: Variable, period: Ticks, samples: int | No
     cycle = Cycle() if variable.role == "forcing" else cycle
     count = -(-len(ticks) // (_BLOCKS_PER_PIECE * block_length(record, variable)))
     seasonal = seasonal and variable.role == "state"
-    return [partial(sum_frames, record, variable, part, period, cycle, seasonal) for part in np.array_split(ticks, count)]
+    return [
+        partial(sum_frames, record, variable, part, period, cycle, seasonal) for part in np.array_split(ticks, count)
+    ]
 
 
 def _moments(
-    means: Float[np.ndarray, "channel point"], variances: Float[np.ndarray, "channel point"], weights: Float[np.ndarray, "channel point"]
+    means: Float[np.ndarray, "channel point"],
+    variances: Float[np.ndarray, "channel point"],
+    weights: Float[np.ndarray, "channel point"],
 ) -> tuple[dict[str, np.ndarray], Bool[np.ndarray, "channel"]]:
     """The mean and spread over points and times, and which channels are constant."""
     mean = (weights * means).sum(axis=1)
@@ -132,10 +146,15 @@ def _moments(
     return {"mean": mean, "spread": np.where(constant, np.maximum(np.abs(mean), 1), spread)}, constant
 
 
-def _summarise(sums: Sums, variable: Variable, weights: Float[np.ndarray, "channel point"], seasonal: bool) -> dict[str, np.ndarray]:
+def _summarise(
+    sums: Sums, variable: Variable, weights: Float[np.ndarray, "channel point"], seasonal: bool
+) -> dict[str, np.ndarray]:
     drift = sums.values.products[:, 0] / sums.values.count
     part, constant = _moments(sums.origin + drift, (sums.values.mean_square() - drift**2).clip(0), weights)
-    part |= {"quietest": np.where(constant, 0, sums.quietest), "loudest": np.where(constant, np.inf, sums.loudest)}
+    part |= {
+        "quietest": np.where(constant, 0, sums.quietest),
+        "loudest": np.where(constant, np.inf, sums.loudest),
+    }
     if variable.role == "forcing":
         return part
 
@@ -162,5 +181,8 @@ def _summarise(sums: Sums, variable: Variable, weights: Float[np.ndarray, "chann
 def _joined(parts: list[dict[str, np.ndarray]], **plain: Any) -> Statistics:
     # Computed and static channels are never checked for size.
     parts = [{"quietest": part["mean"] * 0, "loudest": part["spread"] * np.inf} | part for part in parts]
-    arrays = {key: np.concatenate([part[key] for part in parts if key in part]) for key in parts[0]}
-    return Statistics(**{key: a if a.dtype == bool else a.astype(np.float32, copy=False) for key, a in arrays.items()}, **plain)
+    arrays: dict[str, Any] = {key: np.concatenate([part[key] for part in parts if key in part]) for key in parts[0]}
+    return Statistics(
+        **{key: a if a.dtype == bool else a.astype(np.float32, copy=False) for key, a in arrays.items()},
+        **plain,
+    )

@@ -6,7 +6,7 @@ import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import fsspec
 import numpy as np
@@ -109,7 +109,7 @@ def _open_zarr(store: "_GuardedStore") -> xr.Dataset:
     group = zarr.open_group(store, mode="r")
     consolidated = group.metadata.consolidated_metadata is not None
     dataset = xr.open_dataset(
-        store, engine="zarr", consolidated=consolidated, zarr_format=group.metadata.zarr_format, **_DECODING
+        cast(Any, store), engine="zarr", consolidated=consolidated, zarr_format=group.metadata.zarr_format, **_DECODING
     )
     for name, array in group.arrays():
         variable = dataset.variables[name]
@@ -145,7 +145,9 @@ class _GuardedStore(WrapperStore[Store]):
             await self.cache.set(cache_key, value)
         return value
 
-    async def _get_with_retries(self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None) -> Buffer | None:
+    async def _get_with_retries(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None
+    ) -> Buffer | None:
         for attempt in range(self.attempts - 1):
             try:
                 return await self._store.get(key, prototype, byte_range)
@@ -169,7 +171,9 @@ def identity_of(location: str) -> str:
 
 
 def _file_states(path: str) -> Iterator[tuple[str, int, int]]:
-    files = [path] if Path(path).is_file() else (f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names)
+    files = (
+        [path] if Path(path).is_file() else (f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names)
+    )
     for file in files:
         status = Path(file).stat()
         yield file, status.st_size, status.st_mtime_ns

@@ -31,7 +31,9 @@ class Regression:
         self.count += len(terms)
         self.gram += terms.T @ terms
 
-    def add_values(self, channel: int, terms: Float[np.ndarray, "time term"], values: Float[np.ndarray, "time point"]) -> None:
+    def add_values(
+        self, channel: int, terms: Float[np.ndarray, "time term"], values: Float[np.ndarray, "time point"]
+    ) -> None:
         self.products[channel] += terms.T @ values
         self.squares[channel] += np.einsum("tp,tp->p", values, values)
 
@@ -43,7 +45,9 @@ class Regression:
         # Terms that the frames cannot tell apart, such as the sixth harmonic's cosine in monthly data, get zero.
         return np.linalg.pinv(self.gram, rcond=1e-4, hermitian=True) @ self.products
 
-    def mean_square(self, about: Float[np.ndarray, "channel term point"] | None = None) -> Float[np.ndarray, "channel point"]:
+    def mean_square(
+        self, about: Float[np.ndarray, "channel term point"] | None = None
+    ) -> Float[np.ndarray, "channel point"]:
         explained = 0 if about is None else (about * (2 * self.products - self.gram @ about)).sum(axis=1)
         return (self.squares - explained).clip(0) / max(self.count, 1)
 
@@ -60,12 +64,19 @@ class Sums:
     def add(self, other: "Sums") -> None:
         self.values.add(other.values)
         self.increments.add(other.increments)
-        self.quietest, self.loudest = np.minimum(self.quietest, other.quietest), np.maximum(self.loudest, other.loudest)
+        self.quietest, self.loudest = (
+            np.minimum(self.quietest, other.quietest),
+            np.maximum(self.loudest, other.loudest),
+        )
 
 
-def magnitudes(frames: Float[np.ndarray, "*time channel point"], wet: Bool[np.ndarray, "channel point"]) -> Float[np.ndarray, "*time channel"]:
+def magnitudes(
+    frames: Float[np.ndarray, "*time channel point"], wet: Bool[np.ndarray, "channel point"]
+) -> Float[np.ndarray, "*time channel"]:
     """The root mean square of each field over its wet points."""
-    squares = [np.square(frames[..., c, mask], dtype=float).sum(axis=-1) / max(mask.sum(), 1) for c, mask in enumerate(wet)]
+    squares = [
+        np.square(frames[..., c, mask], dtype=float).sum(axis=-1) / max(mask.sum(), 1) for c, mask in enumerate(wet)
+    ]
     return np.sqrt(np.stack(squares, axis=-1))
 
 
@@ -74,7 +85,12 @@ def block_length(record: Record, variable: Variable) -> int:
 
 
 def sum_frames(
-    record: Record, variable: Variable, ticks: Int[np.ndarray, "time"], period: Ticks, cycle: Cycle, seasonal: bool
+    record: Record,
+    variable: Variable,
+    ticks: Int[np.ndarray, "time"],
+    period: Ticks,
+    cycle: Cycle,
+    seasonal: bool,
 ) -> Sums:
     """Over `ticks`, and for a state variable over the steps from them that end within `period`."""
     clock, wet = record.clock, record.domain.mask[record.channels.span([variable])]
@@ -99,5 +115,8 @@ def sum_frames(
             sums.values.add_values(channel, basis[own], values[own])
             sums.increments.add_values(channel, changes, values[later] - values[earlier])
         sizes = magnitudes(frames, wet)
-        sums.quietest, sums.loudest = np.minimum(sums.quietest, sizes.min(axis=0)), np.maximum(sums.loudest, sizes.max(axis=0))
+        sums.quietest, sums.loudest = (
+            np.minimum(sums.quietest, sizes.min(axis=0)),
+            np.maximum(sums.loudest, sizes.max(axis=0)),
+        )
     return sums

@@ -52,7 +52,9 @@ class TaskSettings(Settings):
         predicted = self.state + self.output
         for name in [*self.weights, *self.bounds] if predicted else ():
             if name not in predicted:
-                raise ValueError(f'"{name}" has a weight or bounds, but is not predicted. Nearest: {nearest_names(name, predicted)}')
+                raise ValueError(
+                    f'"{name}" has a weight or bounds, but is not predicted. Nearest: {nearest_names(name, predicted)}'
+                )
         if backwards := [name for name, bounds in self.bounds.items() if sorted(bounds) != list(bounds)]:
             raise ValueError(f'the bounds of "{backwards[0]}" must be [low, high]')
         return self

@@ -78,7 +78,9 @@ def _sent_by_points(edges: Edges, nodes: int, chunks: int, size: int) -> tuple[E
 
 
 def _sent_by_nodes(edges: Edges, rows: Int[np.ndarray, "chunk row slot"], nodes: int) -> tuple[EdgeRows, RowTable]:
-    def copies(slot_senders: Int[np.ndarray, "slots"]) -> tuple[Int[np.ndarray, "slots"], Int[np.ndarray, "copy"]]:
+    def copies(
+        slot_senders: Int[np.ndarray, "slots"],
+    ) -> tuple[Int[np.ndarray, "slots"], Int[np.ndarray, "copy"]]:
         order = np.argsort(slot_senders, kind="stable")[: np.count_nonzero(slot_senders != PADDING)]
         starts_copy = rank_in_run(slot_senders[order]) % _EDGES_PER_COPY == 0
         copy_of_slot = np.full(len(slot_senders), PADDING, np.int32)

@@ -48,7 +48,9 @@ def row_table(owners: Int[np.ndarray, "*chunk item"], count: int) -> RowTable:
         first, remaining, chunk = first[more] + len(slots), remaining[more] - len(slots), chunk[more]
     keep = slice(None) if owners.ndim == 2 else 0
     return RowTable(
-        owners.astype(np.int32), tuple(tier[keep] for tier in tiers), tuple(rows[keep] for rows in continuations)
+        owners.astype(np.int32),
+        tuple(tier[keep] for tier in tiers),
+        tuple(rows[keep] for rows in continuations),
     )
 
 

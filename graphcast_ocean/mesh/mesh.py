@@ -44,7 +44,9 @@ def chords(vectors: Float[np.ndarray, "node 3"], pairs: Int[np.ndarray, "n 2"]) 
     return np.linalg.norm(vectors[pairs[:, 0]] - vectors[pairs[:, 1]], axis=-1)
 
 
-def unique_sides(faces: Int[np.ndarray, "face 3"]) -> tuple[Int[np.ndarray, "side 2"], Int[np.ndarray, "face 3"]]:
+def unique_sides(
+    faces: Int[np.ndarray, "face 3"],
+) -> tuple[Int[np.ndarray, "side 2"], Int[np.ndarray, "face 3"]]:
     """Each side once, and for each face the sides that start at its three corners."""
     following, nodes = np.roll(faces, -1, axis=1), int(faces.max()) + 1
     keys = np.minimum(faces, following).astype(np.int64) * nodes + np.maximum(faces, following)
@@ -53,7 +55,9 @@ def unique_sides(faces: Int[np.ndarray, "face 3"]) -> tuple[Int[np.ndarray, "sid
 
 
 def compact_mesh(
-    vectors: Float[np.ndarray, "node 3"], faces: Int[np.ndarray, "face 3"], long_edges: Int[np.ndarray, "long 2"]
+    vectors: Float[np.ndarray, "node 3"],
+    faces: Int[np.ndarray, "face 3"],
+    long_edges: Int[np.ndarray, "long 2"],
 ) -> Mesh:
     """The mesh of the nodes that `faces` use, numbered along a space-filling curve."""
     used = np.unique(faces)

@@ -27,7 +27,12 @@ Arrays = Mapping[str, np.ndarray]
 # A checkpoint records no units. These are ERA5's.
 _UNITS = {
     "K": ("temperature", "2m_temperature"),
-    "m s-1": ("u_component_of_wind", "v_component_of_wind", "10m_u_component_of_wind", "10m_v_component_of_wind"),
+    "m s-1": (
+        "u_component_of_wind",
+        "v_component_of_wind",
+        "10m_u_component_of_wind",
+        "10m_v_component_of_wind",
+    ),
     "m2 s-2": ("geopotential", "geopotential_at_surface"),
     "Pa": ("mean_sea_level_pressure",),
     "Pa s-1": ("vertical_velocity",),
@@ -70,7 +75,9 @@ _PARAMETERS = {
 _NODE_FEATURES = 3
 
 
-def import_deepmind(params: str | os.PathLike[str], stats: str | os.PathLike[str], out: str | os.PathLike[str]) -> Model:
+def import_deepmind(
+    params: str | os.PathLike[str], stats: str | os.PathLike[str], out: str | os.PathLike[str]
+) -> Model:
     """`stats` is the folder that holds mean_by_level.nc, stddev_by_level.nc and diffs_stddev_by_level.nc."""
     folder = Path(out)
     if is_occupied(folder):
@@ -102,13 +109,17 @@ def _read_table(folder: Path, name: str) -> xr.Dataset:
 
 def _listed(checkpoint: Arrays, key: str) -> list[Any]:
     prefix = f"task_config:{key}:"
-    return [checkpoint[f"{prefix}{index}"].item() for index in range(sum(name.startswith(prefix) for name in checkpoint))]
+    return [
+        checkpoint[f"{prefix}{index}"].item() for index in range(sum(name.startswith(prefix) for name in checkpoint))
+    ]
 
 
 def _run_of(checkpoint: Arrays, tables: dict[str, xr.Dataset]) -> Run:
     config = {key.split(":")[1]: value.item() for key, value in checkpoint.items() if key.startswith("model_config:")}
     if config["hidden_layers"] != 1:
-        raise UserError(f"The checkpoint has {config['hidden_layers']} hidden layers in each block; only 1 is supported.")
+        raise UserError(
+            f"The checkpoint has {config['hidden_layers']} hidden layers in each block; only 1 is supported."
+        )
     channels = _channels(checkpoint, tables["mean"])
     manifest = Manifest(
         channels=channels,
@@ -126,7 +137,9 @@ def _run_of(checkpoint: Arrays, tables: dict[str, xr.Dataset]) -> Run:
 
 
 def _channels(checkpoint: Arrays, means: xr.Dataset) -> Channels:
-    inputs, targets, forcings = (set(_listed(checkpoint, f"{kind}_variables")) for kind in ("input", "target", "forcing"))
+    inputs, targets, forcings = (
+        set(_listed(checkpoint, f"{kind}_variables")) for kind in ("input", "target", "forcing")
+    )
     names: dict[Role, set[str]] = {
         "state": targets & inputs,
         "output": targets - inputs,
@@ -134,9 +147,9 @@ def _channels(checkpoint: Arrays, means: xr.Dataset) -> Channels:
         "static": inputs - targets - forcings,
     }
     variables = []
-    for role, name in ((role, name) for role in ROLES for name in sorted(names[role])):
+    for role, name in [(kind, name) for kind in ROLES for name in sorted(names[kind])]:
         layered = name in means and "level" in means[name].dims
-        attrs = {"units": units for units, group in _UNITS.items() if name in group}
+        attrs = next(({"units": units} for units, group in _UNITS.items() if name in group), {})
         variables.append(
             Variable(
                 name=name,
@@ -190,7 +203,11 @@ def convert_weights(parameters: Arrays, run: Run) -> dict[str, np.ndarray]:
         block = next(block for block in _BLOCKS if name.startswith(f"{block}."))
         (stage, theirs), (parameter, *argument) = _BLOCKS[block], name.removeprefix(f"{block}.").split(".")
         key = f"params:{stage}_gnn/~_networks_builder/{theirs}_{_PARAMETERS[parameter]}"
-        value = np.stack([parameters[key.format(k)] for k in range(run.manifest.layers)]) if "{}" in key else parameters[key]
+        value = (
+            np.stack([parameters[key.format(k)] for k in range(run.manifest.layers)])
+            if "{}" in key
+            else parameters[key]
+        )
         if name == "embed_points.first.0" and value.shape == shape:
             value = value[_input_rows(run.channels)]
         elif name == "embed_nodes.first.0":
@@ -217,7 +234,10 @@ def _input_rows(channels: Channels) -> list[int]:
     read = [*_labels(channels.of("state"), history), *_labels(past, history)]
     static = _labels(channels.of("static"), [0])
     theirs = sorted(read + static) + sorted(target_time)
-    return [*map(theirs.index, read + target_time + static), *range(len(theirs), len(theirs) + _NODE_FEATURES)]
+    return [
+        *map(theirs.index, read + target_time + static),
+        *range(len(theirs), len(theirs) + _NODE_FEATURES),
+    ]
 
 
 def _output_columns(channels: Channels) -> list[int]:

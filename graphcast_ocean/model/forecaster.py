@@ -1,6 +1,6 @@
 """The one step that training, forecasting and evaluation share: normalise, run the network, add and bound."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import jax
@@ -41,15 +41,14 @@ class Forecaster:
     past_channels: Int[Array, "forcing_with_history"]
     """Their positions among the forcing channels."""
     rim: Int[Array, "rim"]
-    reads_frames: bool = field(metadata={"static": True})
-    seasonal: bool = field(metadata={"static": True})
+    reads_frames: bool = field(default=False, metadata={"static": True})
+    seasonal: bool = field(default=False, metadata={"static": True})
 
     @classmethod
     def create(cls, channels: Channels, domain: Domain, statistics: Statistics, geometry: Geometry) -> Self:
         predicted, forcing = channels.predicted, channels.of("forcing")
         limits = [[*v.bounds, *(-np.inf, np.inf)[len(v.bounds) :]] for v in predicted for _ in range(v.size)]
-        forecaster = cls(
-            geometry,
+        arrays = (
             *(domain.mask, statistics.mean[:, None], statistics.spread[:, None]),
             statistics.climatology if statistics.seasonal else statistics.mean[: size_of(predicted), None, None],
             *(statistics.local_spread, statistics.local_scale, statistics.varies),
@@ -57,10 +56,9 @@ class Forecaster:
             domain.static,
             np.flatnonzero([v.with_history for v in forcing for _ in range(v.size)]),
             domain.rim,
-            reads_frames=channels.inputs == "frames",
-            seasonal=statistics.seasonal,
         )
-        return jax.device_put(forecaster)
+        on_device = jax.device_put((geometry, *arrays))
+        return replace(cls(*on_device), reads_frames=channels.inputs == "frames", seasonal=statistics.seasonal)
 
     def cleaned(self, window: Window) -> Window:
         """With zeros on land, so that what a file holds there can reach neither a result nor a gradient."""
@@ -72,18 +70,24 @@ class Forecaster:
         """From a cleaned window and the drivers of the next time: the window moved on, and the prediction."""
         state, last = window.state.shape[-2], window.state[:, -1]
         basis = jnp.concatenate([window.basis, drivers.basis[:, None]], axis=1)
-        centres = sum(basis[:, :, term, None, None] * self.centre[:, term] for term in range(basis.shape[-1]))
+        # Term by term, because an accelerator would round a matrix product to fewer bits than the state has.
+        first, *others = (basis[:, :, term, None, None] * self.centre[:, term] for term in range(basis.shape[-1]))
+        centres = sum(others, first)
         inputs = self._inputs(window, drivers, window.state - centres[:, :-1, :state])
         outputs = network(inputs.swapaxes(1, 2), context).swapaxes(1, 2)
         persisted = last + (centres[:, -1, :state] - centres[:, -2, :state])
-        first_guess = jnp.concatenate([persisted, jnp.broadcast_to(centres[:, -1, state:], outputs[:, state:].shape)], axis=1)
+        first_guess = jnp.concatenate(
+            [persisted, jnp.broadcast_to(centres[:, -1, state:], outputs[:, state:].shape)], axis=1
+        )
         prediction = _bounded(first_guess + outputs * jnp.where(self.varies, self.local_scale, 0), *self.bounds)
         if self.rim.size:
             given = last[..., self.rim] if drivers.rim is None else drivers.rim
             prediction = prediction.at[:, :state, self.rim].set(given, unique_indices=True)
         prediction = jnp.where(self.mask[: len(self.centre)], prediction, 0)
         newest = Window(prediction[:, :state], drivers.forcing[:, self.past_channels], drivers.basis)
-        return jax.tree.map(lambda old, new: jnp.concatenate([old[:, 1:], new[:, None]], axis=1), window, newest), prediction
+        return jax.tree.map(
+            lambda old, new: jnp.concatenate([old[:, 1:], new[:, None]], axis=1), window, newest
+        ), prediction
 
     def _inputs(
         self, window: Window, drivers: Drivers, anomalies: Float[Array, "batch history state point"]
@@ -112,7 +116,9 @@ class Forecaster:
         flat = [jax.lax.collapse(group, 1, 3) for group in groups]
         return jnp.concatenate([jnp.broadcast_to(group, (batch, group.shape[1], points)) for group in flat], axis=1)
 
-    def _standardised(self, values: Float[Array, "*n some point"], channels: slice | Array) -> Float[Array, "*n some point"]:
+    def _standardised(
+        self, values: Float[Array, "*n some point"], channels: slice | Array
+    ) -> Float[Array, "*n some point"]:
         return jnp.where(self.mask[channels], (values - self.mean[channels]) / self.spread[channels], 0)
 
 

@@ -1,6 +1,6 @@
 """Chooses a forecast's starts, and refuses inputs that would give nonsense, before the first step."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ _BLOCK_BYTES = 64 << 20
 
 
 def find_starts(record: Record, start: Any) -> Starts:
-    several = isinstance(start, Iterable) and not isinstance(start, str) and np.ndim(start) > 0
+    several = np.ndim(start) > 0
     starts = np.array([_find_start(record, one) for one in (start if several else [start])], int)
     if not starts.size or len(np.unique(starts)) < len(starts):
         raise UserError("Give at least one start, and each only once.")
@@ -81,7 +81,9 @@ def check_inputs(sampler: Sampler, statistics: Statistics | None, starts: Starts
         _check_frames(sampler.parent, channels.of("state"), future, None, "boundary")
 
 
-def _check_frames(record: Record, variables: Sequence[Variable], ticks: Ticks, statistics: Statistics | None, role: str) -> None:
+def _check_frames(
+    record: Record, variables: Sequence[Variable], ticks: Ticks, statistics: Statistics | None, role: str
+) -> None:
     if not variables:
         return
     blocks = np.array_split(ticks, min(len(ticks), 1 + len(ticks) * record.frame_bytes(variables) // _BLOCK_BYTES))
@@ -115,6 +117,7 @@ def _check_size(record: Record, variable: Variable, ticks: Ticks, frames: np.nda
         raise UserError(
             f"{variable.describe(channel)} at {record.clock.label(ticks[time])} in {record.archive.name} has values of "
             f"about {sizes[time, channel]:.3g}, but the model learnt from {quietest[channel]:.3g} to {loudest[channel]:.3g}"
-            f" {variable.attrs.get('units', '')}".rstrip() + ".\nConvert it with the source's `scale` and `offset`, or "
+            f" {variable.attrs.get('units', '')}".rstrip()
+            + ".\nConvert it with the source's `scale` and `offset`, or "
             "switch this check off (--no-check-sizes, check_sizes=False)."
         )

@@ -10,6 +10,7 @@ import xarray as xr
 from graphcast_ocean.data.opening import Data
 from graphcast_ocean.data.record import Record
 from graphcast_ocean.data.samples import Sampler, Starts, parent_record
+from graphcast_ocean.data.sources import DataSettings
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.model.assembly import architecture_of, domain_for, forecaster_of, open_for, workload_of
 from graphcast_ocean.model.forecaster import Forecaster
@@ -69,6 +70,7 @@ class Model:
 
     def sampler(self, data: Data, parent: Data | None = None, hold_boundary: bool = False) -> Sampler:
         run = self.run
+        parent = data.parent if parent is None and isinstance(data, DataSettings) else parent
         if (parent is not None or hold_boundary) and not run.channels.boundary:
             raise UserError(f"{self.folder} has no boundary: it was trained without task.boundary.")
         archive = open_for(run, data)
@@ -92,7 +94,10 @@ class Model:
 
     def _attributes(self) -> dict[str, Any]:
         manifest = self.run.manifest
-        attrs: dict[str, Any] = {"source": f"graphcast-ocean run {self.folder.resolve().name}", **manifest.credits}
+        attrs: dict[str, Any] = {
+            "source": f"graphcast-ocean run {self.folder.resolve().name}",
+            **manifest.credits,
+        }
         if period := manifest.training.get("resolved", {}).get("split", {}).get("train"):
             attrs["training_period"] = "/".join(period)
         return attrs | ({"boundary_cells": manifest.channels.boundary} if manifest.channels.boundary else {})

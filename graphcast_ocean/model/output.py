@@ -31,13 +31,26 @@ class ForecastLayout:
         self.order = list(archive.axes) if "level" in archive.axes else ["level", *archive.axes]
         self.fields = {v.name: find_field(archive, v.name, v.attrs, bool(v.levels)) for v in record.channels.predicted}
         self.levels = self._levels()
-        rows, columns = match_coordinates(archive.lat, points.grid.lat), match_coordinates(archive.lon, points.grid.lon)
+        rows, columns = (
+            match_coordinates(archive.lat, points.grid.lat),
+            match_coordinates(archive.lon, points.grid.lon),
+        )
         # Land is given the index of an extra point that is NaN.
-        self.point_at = points.unpack(np.arange(len(points)), land=len(points))[np.ix_(rows[rows >= 0], columns[columns >= 0])]
+        self.point_at = points.unpack(np.arange(len(points)), land=len(points))[
+            np.ix_(rows[rows >= 0], columns[columns >= 0])
+        ]
         valid = clock.stamps(clock.around(starts, 1, steps).ravel()).index.values.reshape(len(starts), steps)
         coords = {
-            "init_time": ("init_time", clock.stamps(starts).index.values, {"standard_name": "forecast_reference_time"}),
-            "lead": ("lead", np.arange(1, steps + 1), {"long_name": f"steps of {clock.step} after init_time"}),
+            "init_time": (
+                "init_time",
+                clock.stamps(starts).index.values,
+                {"standard_name": "forecast_reference_time"},
+            ),
+            "lead": (
+                "lead",
+                np.arange(1, steps + 1),
+                {"long_name": f"steps of {clock.step} after init_time"},
+            ),
             "valid_time": (("init_time", "lead"), valid, {"standard_name": "time"}),
             **(self.levels.coordinates(self.names["level"]) if self.levels else {}),
             self.names["lat"]: (self.names["lat"], archive.lat[rows >= 0], LAT_ATTRIBUTES),
@@ -52,7 +65,9 @@ class ForecastLayout:
             field = self.fields[variable.name]
             if variable.vertical:
                 found = field.levels.find(variable.levels) if field and field.levels else np.array([-1])
-                own.append(field.levels[np.sort(found)] if field and field.levels and (found >= 0).all() else variable.vertical)
+                own.append(
+                    field.levels[np.sort(found)] if field and field.levels and (found >= 0).all() else variable.vertical
+                )
         return all_levels(own, "The forecast") if own else None
 
     def fill(self, make_array: MakeArray, frames: Iterable[Frames]) -> None:
@@ -64,7 +79,9 @@ class ForecastLayout:
             arrays[variable.name] = make_array(field.name if field else variable.name, dims, shape, variable.attrs)
         for starts, lead, values in frames:
             for variable, span in with_spans(self.record.channels.predicted):
-                arrays[variable.name][starts, lead - 1] = self._maps(variable, np.where(self.record.domain.mask[span], values[:, span], np.nan))
+                arrays[variable.name][starts, lead - 1] = self._maps(
+                    variable, np.where(self.record.domain.mask[span], values[:, span], np.nan)
+                )
 
     def _axes(self, variable: Variable) -> list[str]:
         return [axis for axis in self.order if axis != "level" or variable.levels]
@@ -91,7 +108,11 @@ class ForecastLayout:
             (self._write_zarr if path.suffix == ".zarr" else self._write_netcdf)(draft, frames)
 
     def _auxiliary(self, dims: tuple[str, ...]) -> dict[str, str]:
-        names = [str(name) for name, c in self.frame.coords.items() if name not in self.frame.dims and set(c.dims) <= set(dims)]
+        names = [
+            str(name)
+            for name, c in self.frame.coords.items()
+            if name not in self.frame.dims and set(c.dims) <= set(dims)
+        ]
         return {"coordinates": " ".join(names)}
 
     def _write_zarr(self, path: Path, frames: Iterable[Frames]) -> None:

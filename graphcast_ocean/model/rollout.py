@@ -31,7 +31,12 @@ def prepare(architecture: Architecture, weights: Weights, forecaster: Forecaster
 
 @partial(jax.jit, static_argnums=0)
 def advance(
-    architecture: Architecture, weights: Weights, forecaster: Forecaster, context: Any, window: Window, drivers: Drivers
+    architecture: Architecture,
+    weights: Weights,
+    forecaster: Forecaster,
+    context: Any,
+    window: Window,
+    drivers: Drivers,
 ) -> tuple[Window, Float[Array, "batch predicted point"]]:
     return forecaster.step(architecture.network(weights), context, forecaster.cleaned(window), drivers)
 

@@ -48,7 +48,7 @@ class Crossing(nnx.Module):
         self.update = Block([width] * 2, width, rngs=rngs)
 
     def edge_terms(self, edges: EdgeRows, dtype: Any) -> EdgeTerms:
-        return self.message.project(_EDGE, self.embed(edges.features[:, :, None].astype(dtype)))
+        return self.message.project(_EDGE, self.embed(jnp.asarray(edges.features[:, :, None], dtype)))
 
     def row_sums(
         self,
@@ -98,8 +98,10 @@ class GraphCast(nnx.Module):
 
     def prepare(self, geometry: Geometry) -> Context:
         graph, policy = geometry.graph, geometry.policy
-        nodes = self.embed_nodes(graph.node_features[:, None].astype(policy.precision))
-        receivers = spread_to_chunks(self.encoder.message.project(_RECEIVER, nodes), graph.encoder_receivers, graph.encoder)
+        nodes = self.embed_nodes(jnp.asarray(graph.node_features[:, None], policy.precision))
+        receivers = spread_to_chunks(
+            self.encoder.message.project(_RECEIVER, nodes), graph.encoder_receivers, graph.encoder
+        )
 
         def kept_terms(crossing: Crossing, edges: EdgeRows) -> EdgeTerms | None:
             if not policy.keep_edge_terms:
@@ -137,7 +139,12 @@ class GraphCast(nnx.Module):
 
         graph = context.geometry.graph
         points, rows = _stream(
-            encode_chunk, context.geometry, channels, graph.encoder, context.encoder_terms, context.encoder_receivers
+            encode_chunk,
+            context.geometry,
+            channels,
+            graph.encoder,
+            context.encoder_terms,
+            context.encoder_receivers,
         )
         incoming = collect_from_chunks(rows, graph.encoder_receivers)
         return points, context.nodes + self.encoder.update(context.nodes, incoming)
@@ -158,7 +165,10 @@ class GraphCast(nnx.Module):
         return jax.lax.scan(_rematerialised(run_group), (nodes, edges), groups)[0][0]
 
     def _decode(
-        self, points: Float[Array, "chunk point batch width"], nodes: Float[Array, "node batch width"], context: Context
+        self,
+        points: Float[Array, "chunk point batch width"],
+        nodes: Float[Array, "node batch width"],
+        context: Context,
     ) -> Float[Array, "chunk point batch outputs"]:
         def decode_chunk(points: Array, edges: EdgeRows, terms: EdgeTerms | None, senders: Array) -> Array:
             incoming = self.decoder.row_sums(edges, terms, senders, self.decoder.message.project(_RECEIVER, points))

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from graphcast_ocean.graph.graph import EdgeRows
@@ -11,7 +12,7 @@ from graphcast_ocean.graph.tables import RowTable
 _UNROLLED_SLOTS = 16
 
 
-def _take(values: Float[Array, "n *rest"], index: Int[Array, "..."]) -> Float[Array, "..."]:
+def _take(values: Float[Array, "n *rest"], index: Int[np.ndarray, "..."]) -> Float[Array, "..."]:
     return values.at[index].get(mode="fill", fill_value=0, wrap_negative_indices=False)
 
 
@@ -30,7 +31,7 @@ def collect(values: Float[Array, "item *rest"], table: RowTable) -> Float[Array,
     return total.astype(values.dtype)
 
 
-def _row_sums(values: Float[Array, "item *rest"], rows: Int[Array, "row slot"]) -> Float[Array, "row *rest"]:
+def _row_sums(values: Float[Array, "item *rest"], rows: Int[np.ndarray, "row slot"]) -> Float[Array, "row *rest"]:
     if rows.shape[1] > _UNROLLED_SLOTS:
         return _take(values, rows).sum(axis=1, dtype=jnp.float32)
     first, *others = (_take(values, column).astype(jnp.float32) for column in rows.T)
@@ -48,7 +49,9 @@ def spread_to_chunks(
     return spread(values, table).reshape(len(edges.is_edge), -1, *values.shape[1:])
 
 
-def collect_from_chunks(rows: Float[Array, "chunk row batch width"], table: RowTable) -> Float[Array, "node batch width"]:
+def collect_from_chunks(
+    rows: Float[Array, "chunk row batch width"], table: RowTable
+) -> Float[Array, "node batch width"]:
     return collect(jax.lax.collapse(rows, 0, 2), table)
 
 

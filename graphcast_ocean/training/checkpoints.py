@@ -51,7 +51,9 @@ class Checkpoints:
                 "Move it away to resume from the one before it."
             ) from error
         best = stored["progress"]["best_loss"]
-        return structure.unflatten([stored["state"][key] for key in target]), math.inf if best is None else best
+        return jax.tree.unflatten(
+            structure, [stored["state"][key] for key in target]
+        ), math.inf if best is None else best
 
     def close(self) -> None:
         """Waits for the last save."""

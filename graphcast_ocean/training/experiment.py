@@ -74,8 +74,8 @@ class Experiment(Settings):
             _apply(tables, override)
         return cls.parse(tables, Path(path).parent)
 
-    def to_toml(self) -> str:
-        return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
+    def to_toml(self, given_only: bool = False) -> str:
+        return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True, exclude_unset=given_only))
 
 
 def as_experiment(experiment: Experiment | str | os.PathLike[str], overrides: Iterable[str] = ()) -> Experiment:

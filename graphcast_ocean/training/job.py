@@ -19,7 +19,7 @@ from graphcast_ocean.graph.edges import connect
 from graphcast_ocean.model.assembly import architecture_of, forecaster_of, open_for
 from graphcast_ocean.model.inputs import check_inputs
 from graphcast_ocean.model.model import Model
-from graphcast_ocean.model.run import WEIGHTS, Run, is_run, load_weights, save_weights
+from graphcast_ocean.model.run import Run, is_run, load_weights, save_weights
 from graphcast_ocean.parallel.compilation import use_compilation_cache
 from graphcast_ocean.training.experiment import Experiment, as_experiment
 from graphcast_ocean.training.loop import Trainer
@@ -32,7 +32,11 @@ from graphcast_ocean.training.schedule import Schedule
 _LOCK, _INITIAL = ".graphcast-ocean.lock", "initial"
 
 
-def train(experiment: Experiment | str | os.PathLike[str], out: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Model:
+def train(
+    experiment: Experiment | str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    overrides: Iterable[str] = (),
+) -> Model:
     """Trains into the folder `out`, or resumes the run that is there. `overrides` are as for `--set`."""
     requested, folder = as_experiment(experiment, overrides), Path(out)
     use_compilation_cache()
@@ -41,7 +45,11 @@ def train(experiment: Experiment | str | os.PathLike[str], out: str | os.PathLik
         run, problem = resumed_run(requested, folder) if resuming else new_run(requested)
         edges = connect(run.mesh, problem.record.domain.points, run.manifest.edges)
         run = replace(run, manifest=run.manifest.replace(edges=run.manifest.edges.with_defaults(**edges.scales)))
-        settings, domain, architecture = problem.experiment.training, problem.record.domain, architecture_of(run)
+        settings, domain, architecture = (
+            problem.experiment.training,
+            problem.record.domain,
+            architecture_of(run),
+        )
         schedule, sampler = Schedule.of(settings), _sampler(run, problem)
         training, validation = _windows(problem, sampler, schedule)
         if settings.init and not resuming:
@@ -52,13 +60,19 @@ def train(experiment: Experiment | str | os.PathLike[str], out: str | os.PathLik
         if not resuming:
             _begin(run, problem.experiment, folder)
         # A fine-tuned run keeps its first weights, so that it resumes even if its parent has changed or gone.
-        weights = jax.device_put(load_weights(folder / _INITIAL)) if settings.init else architecture.initial_weights(settings.seed)
+        weights = (
+            jax.device_put(load_weights(folder / _INITIAL))
+            if settings.init
+            else architecture.initial_weights(settings.seed)
+        )
         log.info(
             f"{sum(weight.size for weight in weights.values()):,} parameters; {len(domain.points):,} wet points, "
             f"{len(run.mesh):,} mesh nodes; {len(training[0]):,} training and {len(validation):,} validation samples; "
             f"{problem.experiment.compute.precision} on {jax.default_backend()}."
         )
-        Trainer(folder, schedule, architecture, make_optimiser(settings), objective, loader, training, validation).run(weights)
+        Trainer(folder, schedule, architecture, make_optimiser(settings), objective, loader, training, validation).run(
+            weights
+        )
     return Model(folder)
 
 
@@ -92,21 +106,28 @@ def _begin(run: Run, experiment: Experiment, folder: Path) -> None:
 
 def _sampler(run: Run, problem: Problem) -> Sampler:
     parent = problem.experiment.data.parent
-    return Sampler(problem.record, run.cycle, parent and parent_record(problem.record, open_for(run, parent)))
+    return Sampler(problem.record, run.cycle, parent_record(problem.record, open_for(run, parent)) if parent else None)
 
 
 def _windows(problem: Problem, sampler: Sampler, schedule: Schedule) -> tuple[list[Starts], Starts]:
     """The starts of each stage, and those of validation."""
-    wanted = [*(("train", stage.rollout) for stage in schedule.stages), ("validation", schedule.longest_rollout)]
+    wanted = [
+        *(("train", stage.rollout) for stage in schedule.stages),
+        ("validation", schedule.longest_rollout),
+    ]
     found = []
     for period, rollout in wanted:
         starts, skipped = problem.starts(period, rollout)
         if skipped and (period, rollout) in (wanted[0], wanted[-1]):
-            log.warning(f"Skipped {skipped:,} of {skipped + len(starts):,} windows in split.{period}, which span a gap in time.")
+            log.warning(
+                f"Skipped {skipped:,} of {skipped + len(starts):,} windows in split.{period}, which span a gap in time."
+            )
         if sampler.parent:
             ticks = np.unique(problem.record.clock.around(starts, 1, rollout))
             if (absent := ticks[~sampler.parent.has(problem.record.channels.of("state"), ticks)]).size:
-                raise UserError(f"data.parent lacks {problem.record.clock.label(absent[0])}, which split.{period} needs.")
+                raise UserError(
+                    f"data.parent lacks {problem.record.clock.label(absent[0])}, which split.{period} needs."
+                )
         found.append(starts)
     *training, validation = found
     if not len(validation):
@@ -116,6 +137,11 @@ def _windows(problem: Problem, sampler: Sampler, schedule: Schedule) -> tuple[li
 
 
 def _ticks_read(problem: Problem, schedule: Schedule, training: list[Starts], validation: Starts) -> np.ndarray:
-    record, rollouts = problem.record, [*(stage.rollout for stage in schedule.stages), schedule.longest_rollout]
+    record, rollouts = (
+        problem.record,
+        [*(stage.rollout for stage in schedule.stages), schedule.longest_rollout],
+    )
     windows = zip([*training, validation], rollouts, strict=True)
-    return np.unique(np.concatenate([record.clock.around(s, 1 - record.channels.history, n).ravel() for s, n in windows]))
+    return np.unique(
+        np.concatenate([record.clock.around(s, 1 - record.channels.history, n).ravel() for s, n in windows])
+    )

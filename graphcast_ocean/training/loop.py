@@ -4,9 +4,9 @@ import math
 import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
@@ -37,14 +37,18 @@ def update(
     rate: float,
 ) -> tuple[TrainingState, Float[Array, "2"]]:
     """One step. Also returns the loss and the gradient's norm."""
-    loss, gradient = jax.value_and_grad(lambda w: sample_losses(architecture, w, objective, batch).mean())(state.weights)
+    loss, gradient = jax.value_and_grad(lambda w: sample_losses(architecture, w, objective, batch).mean())(
+        state.weights
+    )
     direction, optimiser_state = optimiser.update(gradient, state.optimiser, state.weights)
     weights = jax.tree.map(lambda weight, change: weight + rate * change, state.weights, direction)
     return TrainingState(weights, optimiser_state), jax.numpy.stack([loss, optax.tree.norm(gradient)])
 
 
 @partial(jax.jit, static_argnums=0)
-def sample_losses(architecture: Architecture, weights: Weights, objective: Objective, batch: Batch) -> Float[Array, "batch"]:
+def sample_losses(
+    architecture: Architecture, weights: Weights, objective: Objective, batch: Batch
+) -> Float[Array, "batch"]:
     return objective.sample_losses(architecture.network(weights), batch)
 
 
@@ -64,10 +68,15 @@ class _Interval:
     waited: float = 0.0
 
     def summary(self, batch: int) -> dict[str, float]:
-        loss, norm = np.mean(jax.device_get(self.results), axis=0, dtype=np.float64)
+        loss, norm = np.array(jax.device_get(self.results), float).mean(axis=0).tolist()
         elapsed = time.perf_counter() - self.began
         speed = len(self.results) * batch / elapsed
-        return {"loss": loss, "gradient_norm": norm, "samples_per_second": speed, "data_wait": self.waited / elapsed}
+        return {
+            "loss": loss,
+            "gradient_norm": norm,
+            "samples_per_second": speed,
+            "data_wait": self.waited / elapsed,
+        }
 
 
 @dataclass
@@ -95,11 +104,19 @@ class Trainer:
             metrics = stack.enter_context(closing(MetricsLog(self.folder, step)))
             self._train(state, best, step, checkpoints, metrics)
 
-    def _train(self, state: TrainingState, best: float, done: int, checkpoints: Checkpoints, metrics: MetricsLog) -> None:
-        schedule, take_step = self.schedule, jax.jit(partial(update, self.architecture, self.optimiser), donate_argnums=0)
+    def _train(
+        self, state: TrainingState, best: float, done: int, checkpoints: Checkpoints, metrics: MetricsLog
+    ) -> None:
+        schedule, take_step = (
+            self.schedule,
+            jax.jit(partial(update, self.architecture, self.optimiser), donate_argnums=0),
+        )
         interval, saved_at, began = _Interval(), time.monotonic(), time.monotonic()
         with progress_bar() as bar, closing(self._batches(done)) as batches:
-            task, upcoming = bar.add_task("Training", total=schedule.steps, completed=done), next(batches, None)
+            task, upcoming = (
+                bar.add_task("Training", total=schedule.steps, completed=done),
+                next(batches, None),
+            )
             for step in range(done + 1, schedule.steps + 1):
                 assert upcoming is not None
                 batch, rate, rollout = upcoming
@@ -151,7 +168,9 @@ class Trainer:
             save_weights(self.folder, weights)
             return best
         losses = partial(sample_losses, self.architecture, weights, self.objective)
-        loss = validation_loss(losses, self.loader, self.validation_starts, self.schedule.batch, self.schedule.longest_rollout)
+        loss = validation_loss(
+            losses, self.loader, self.validation_starts, self.schedule.batch, self.schedule.longest_rollout
+        )
         if not math.isfinite(loss):
             raise UserError(f"The validation loss is not finite at step {step}. Lower training.learning_rate.")
         line["validation_loss"] = loss
@@ -160,7 +179,9 @@ class Trainer:
         return min(loss, best)
 
 
-def _fetch_behind(batches: Iterator[tuple[Batch, float, int]], running: Array) -> tuple[tuple[Batch, float, int] | None, float]:
+def _fetch_behind(
+    batches: Iterator[tuple[Batch, float, int]], running: Array
+) -> tuple[tuple[Batch, float, int] | None, float]:
     """The next batch, and for how many seconds the device stood idle for want of it."""
     with ThreadPoolExecutor(1) as watcher:
         finished = watcher.submit(lambda: (running.block_until_ready(), time.perf_counter())[1])

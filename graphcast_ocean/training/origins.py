@@ -11,7 +11,7 @@ from graphcast_ocean.data.record import Record
 from graphcast_ocean.data.statistics import cached_statistics
 from graphcast_ocean.data.stores import digest
 from graphcast_ocean.errors import UserError
-from graphcast_ocean.graph.edges import EdgeRules, connect
+from graphcast_ocean.graph.edges import EdgeRules
 from graphcast_ocean.model.assembly import domain_for, open_for, workload_of
 from graphcast_ocean.model.run import Manifest, Run, load_weights
 from graphcast_ocean.parallel.policy import on_cpu
@@ -25,7 +25,7 @@ _ADDRESSES = ("path", "cache", "endpoint", "anonymous")
 
 
 def new_run(requested: Experiment) -> tuple[Run, Problem]:
-    run, problem = _inherited(requested) if requested.training.init else _from_nothing(requested)
+    run, problem = inherited_run(requested) if requested.training.init else _from_nothing(requested)
     experiment, domain = problem.experiment, problem.record.domain
     training = resolve_training(experiment.training, workload_of(run, domain, 1, 1), len(problem.ticks("train")))
     schedule = Schedule.of(training)
@@ -50,12 +50,14 @@ def _from_nothing(requested: Experiment) -> tuple[Run, Problem]:
     width, layers = (48, 4) if on_cpu() else (512, 16) if len(points) > 30_000 else (128, 8)
     network = requested.network.with_defaults(width=width, layers=layers)
     statistics = cached_statistics(record, problem.ticks("train"), problem.experiment.task, requested.loader.scheduler)
-    manifest = Manifest(channels=record.channels, edges=EdgeRules(), width=network.width or 0, layers=network.layers or 0)
+    manifest = Manifest(
+        channels=record.channels, edges=EdgeRules(), width=network.width or 0, layers=network.layers or 0
+    )
     problem = replace(problem, experiment=problem.experiment.replace(mesh=recipe, network=network))
     return Run(manifest, statistics, mesh, record.domain), problem
 
 
-def _inherited(requested: Experiment) -> tuple[Run, Problem]:
+def inherited_run(requested: Experiment) -> tuple[Run, Problem]:
     folder = Path(requested.training.init or "")
     parent = Run.load(folder)
     load_weights(folder)
@@ -69,7 +71,9 @@ def _inherited(requested: Experiment) -> tuple[Run, Problem]:
         for key in sorted(getattr(requested, section).model_fields_set):
             given, own = getattr(getattr(requested, section), key), getattr(settings, key)
             if given is not None and given != own and not (isinstance(own, tuple) and set(given) == set(own)):
-                raise UserError(f"{section}.{key} = {given!r}, but training.init inherits {own!r} from {folder}. Leave it out.")
+                raise UserError(
+                    f"{section}.{key} = {given!r}, but training.init inherits {own!r} from {folder}. Leave it out."
+                )
     if requested.data.parent and not channels.boundary:
         raise UserError(f"data.parent is given, but {folder} has no boundary.")
     channels = channels.replace(boundary_from_parent=requested.data.parent is not None)
@@ -85,10 +89,18 @@ def _implied_settings(imported: Run) -> dict[str, Any]:
     channels, manifest, blank = imported.channels, imported.manifest, Experiment.model_fields
     roles = {role: tuple(v.name for v in channels.of(role)) for role in ("state", "output", "forcing", "static")}
     levels = max(variable.levels for variable in channels.variables) or None
-    task = {"history": channels.history, "step": channels.step, "levels": levels, "normalisation": "level", "computed": ()}
+    task = {
+        "history": channels.history,
+        "step": channels.step,
+        "levels": levels,
+        "normalisation": "level",
+        "computed": (),
+    }
     return {
         "task": blank["task"].default.replace(**roles, **task),
-        "mesh": blank["mesh"].default.replace(refinement=round(np.emath.logn(4, len(imported.mesh.faces) / 20)), masked=False),
+        "mesh": blank["mesh"].default.replace(
+            refinement=round(np.emath.logn(4, len(imported.mesh.faces) / 20)), masked=False
+        ),
         "network": blank["network"].default.replace(width=manifest.width, layers=manifest.layers),
     }
 
@@ -114,7 +126,9 @@ def resumed_run(requested: Experiment, folder: Path) -> tuple[Run, Problem]:
     record = Record(open_for(run, requested.data), run.channels, run.domain, requested.loader.threads)
     problem = Problem(resolved.replace(data=requested.data, loader=requested.loader, training=training), record)
     if _fingerprint(problem) != run.manifest.training["data"]:
-        raise UserError(f"data.path: {record.archive.name} is not the data that {folder} began with. Choose another --out.")
+        raise UserError(
+            f"data.path: {record.archive.name} is not the data that {folder} began with. Choose another --out."
+        )
     return run, problem
 
 

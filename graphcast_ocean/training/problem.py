@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from graphcast_ocean.data.channels import Channels
 from graphcast_ocean.data.cycle import RELIABLE_YEARS, cycle_for
 from graphcast_ocean.data.domain import find_domain
-from graphcast_ocean.data.loader_settings import LoaderSettings
 from graphcast_ocean.data.opening import open_archive
 from graphcast_ocean.data.record import Record, clock_of
-from graphcast_ocean.data.split import SplitSettings, resolve_split, ticks_in, window_starts, years_of
 from graphcast_ocean.data.samples import Starts
+from graphcast_ocean.data.split import SplitSettings, resolve_split, ticks_in, window_starts, years_of
 from graphcast_ocean.data.task import default_computed, task_variables, variable_of
 from graphcast_ocean.data.timeline import Clock, Step, Ticks
 from graphcast_ocean.errors import UserError
@@ -60,7 +59,10 @@ def define_problem(experiment: Experiment) -> Problem:
     if channels.boundary_from_parent and not task.boundary:
         raise UserError("data.parent needs task.boundary, the width in cells of the rim that the parent supplies.")
     domain = find_domain(archive, channels, clock, training, archive.grid)
-    return Problem(experiment.replace(task=task, split=split), Record(archive, channels, domain, experiment.loader.threads))
+    return Problem(
+        experiment.replace(task=task, split=split),
+        Record(archive, channels, domain, experiment.loader.threads),
+    )
 
 
 def split_for(experiment: Experiment, clock: Clock) -> SplitSettings:

@@ -1,0 +1,32 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from graphcast_ocean.errors import UserError
+
+if TYPE_CHECKING:
+    from graphcast_ocean.data.sources import DataSettings
+
+ExperimentFile = Annotated[Path, Argument(help="An experiment's TOML file.")]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting, as in training.steps=100.")
+]
+DataPaths = Annotated[
+    list[str] | None,
+    Option(metavar="PATH", help="A file, store, folder, quoted glob or URL; may be repeated."),
+]
+SourcesFile = Annotated[
+    Path | None, Option(metavar="FILE", help="In place of a path: a TOML file with a [data] table.")
+]
+Parent = Annotated[str | None, Option(metavar="PATH", help="The data that supplies a regional model's boundary.")]
+
+
+def data_settings(paths: list[str] | None, sources: Path | None) -> "DataSettings":
+    from graphcast_ocean.data.sources import DataSettings
+
+    if bool(paths) == bool(sources):
+        raise UserError("Give the data either by its path or as --sources FILE.toml.")
+    return DataSettings.read(sources) if sources else DataSettings.parse({"path": paths})
