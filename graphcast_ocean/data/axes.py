@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from graphcast_ocean.console import log
-from graphcast_ocean.data.field import Archive, Field, Index, Maps, as_slice
+from graphcast_ocean.data.field import ONLY, Archive, Field, Index, Maps, as_slice, naming_failures
 from graphcast_ocean.data.timeline import Timeline
 from graphcast_ocean.data.vertical import Levels
 from graphcast_ocean.errors import UserError
@@ -36,8 +36,6 @@ class _Stored:
     variable: xr.Variable
     dims: tuple[str | None, ...]
     frame_order: Index
-    timeline: Timeline | None
-    description: str
 
     def __call__(self, frames: Index, levels: Index, rows: Index, columns: Index) -> Maps:
         wanted = (self.frame_order[frames], levels, rows, columns)
@@ -47,11 +45,7 @@ class _Stored:
             *(np.arange(index.min(), index.max() + 1) for index in wanted[2:]),
         ]
         selection = {dim: as_slice(index) for dim, index in zip(self.dims, fetched, strict=True) if dim}
-        try:
-            block = self.variable.isel(selection).compute()
-        except Exception as error:  # Every codec and every server has errors of its own.
-            when = f" at {self.timeline[np.unique(frames)]}" if self.timeline else ""
-            raise UserError(f"Cannot read {self.description}{when}: {error or type(error).__name__}") from error
+        block = self.variable.isel(selection).compute()
         if "expver" in block.dims:
             # Final and preliminary ERA5 in one download: each time has values in only one of the two.
             block = block.reduce(np.fmax.reduce, "expver")
@@ -92,7 +86,7 @@ def archive_of(dataset: xr.Dataset, origin: str, time_attrs: dict[str, str] | No
             verticals[level_dim] if level_dim else None,
             lat.values,
             lon.values,
-            _Stored(variable, dims, frame_order if times else np.zeros(1, int), times, f'"{name}" in {origin}'),
+            naming_failures(_Stored(variable, dims, frame_order if times else ONLY), times, f'"{name}" in {origin}'),
         )
         roles = dict(zip(dims[1:], [("level", level_dim), ("lat", lat.name), ("lon", lon.name)], strict=True))
         axes = max(axes, {roles[dim][0]: str(roles[dim][1]) for dim in array.dims if dim in roles}, key=len)
@@ -124,7 +118,7 @@ def _time_axis(
     if name is None:
         if "time" in labelled.dims:
             raise UserError(f'The axis "time" of {origin} has no coordinate that says when each frame is.')
-        return None, None, np.zeros(1, int)
+        return None, None, ONLY
     variable = labelled[name].variable
     long_dims = [dim for dim in variable.dims if variable.sizes[dim] > 1] or variable.dims[-1:]
     if len(long_dims) > 1:

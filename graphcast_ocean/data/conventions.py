@@ -44,6 +44,8 @@ _RAIN = {"precipitation_amount", "precipitation_flux", "lwe_thickness_of_precipi
 _RIVERS = {"dis24", "avg_dis", "water_volume_transport_in_river_channel"}
 # The same practical salinity goes by all of these.
 _SALINITY_UNITS = {"psu", "pss-78", "1e-3", "0.001", "ppt", "1", "g/kg", "g kg-1"}
+# Pint reads only some of the spellings in use, and not Copernicus Marine's "degrees_C".
+_TEMPERATURE = re.compile(r"^(?:deg(?:ree)?s?[ _.]*|°)?(c|k)(?:elsius|elvin)?$", re.IGNORECASE)
 _GRAPHCAST_LIGHT = {"10m_u_component_of_wind", "10m_v_component_of_wind", "mean_sea_level_pressure"}
 
 
@@ -111,7 +113,10 @@ def graphcast_weight(name: str) -> float:
 
 def units_differ(first: str | None, second: str | None) -> bool:
     """False where either is absent or unreadable; the size of the values is checked as well."""
-    if not first or not second or first == second or {first.lower(), second.lower()} <= _SALINITY_UNITS:
+    if not first or not second or {first.lower(), second.lower()} <= _SALINITY_UNITS:
+        return False
+    first, second = (_TEMPERATURE.sub(lambda found: f"deg{found[1].upper()}", text.strip()) for text in (first, second))
+    if first == second:
         return False
     logging.getLogger("pint.util").setLevel(logging.ERROR)
     from cf_xarray.units import units

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from graphcast_ocean.data.timeline import Timeline
 from graphcast_ocean.data.vertical import Levels
+from graphcast_ocean.errors import UserError
 from graphcast_ocean.geometry.grid import Grid
 
 Index = Int[np.ndarray, "_n"]
@@ -87,3 +88,18 @@ class Archive:
 def as_slice(index: Index) -> slice | Index:
     """Consecutive indices as a slice, which every storage library reads faster."""
     return slice(int(index[0]), int(index[-1]) + 1) if len(index) and (np.diff(index) == 1).all() else index
+
+
+def naming_failures(read: Callable[..., Any], timeline: Timeline | None, description: str) -> Callable[..., Any]:
+    """Wraps a function that reads frames, so that a failure names the variable and the first frame at fault."""
+    return partial(_guarded_read, read, timeline, description)
+
+
+def _guarded_read(read: Callable[..., Any], timeline: Timeline | None, description: str, frames: Index, *where: Any) -> Any:
+    try:
+        return read(frames, *where)
+    except Exception as error:  # Every codec and every server has errors of its own.
+        for half in np.array_split(frames, 2) if len(frames) > 1 else ():
+            _guarded_read(read, timeline, description, half, *where)
+        when = f" at {timeline[np.unique(frames)]}" if timeline else ""
+        raise UserError(f"Cannot read {description}{when}: {str(error) or type(error).__name__}") from error

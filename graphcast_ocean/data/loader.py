@@ -1,6 +1,6 @@
 """Batches in an order that follows from the seed and the step, read ahead within a bound in bytes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 
 import grain
@@ -11,8 +11,8 @@ from graphcast_ocean.data.loader_settings import LoaderSettings
 from graphcast_ocean.data.samples import Batch, Sampler, Starts
 from graphcast_ocean.data.timeline import Ticks
 
-# One batch in the step, and the next on its way to the device.
-_BATCHES_IN_USE = 2
+# One batch in the step, the next on its way to the device, and one for validation.
+_BATCHES_IN_USE = 3
 _MOST_BATCHES_AHEAD = 4
 
 
@@ -38,18 +38,20 @@ class Loader:
         variables = record.channels.of("state", "output", "forcing")
         size = len(ticks) * record.frame_bytes(variables) * (2 if sampler.parent else 1)
         self.budget = settings.memory_gb * 1e9
-        self.holds_record = not settings.workers and size <= self.budget / 2
+        self.holds_record = not settings.workers and 2 * size + record.scratch_bytes(size) <= self.budget
         if self.holds_record:
             self.budget -= size
             record.hold(variables, ticks)
             if sampler.parent:
                 sampler.parent.hold(record.channels.of("state"), ticks)
 
-    def batches(self, starts: Sequence[Starts], steps: int, first: int = 0) -> Iterator[Batch]:
+    def batches(self, starts: Sequence[Starts], steps: int, first: int = 0) -> Generator[Batch, None, None]:
         if first >= len(starts):
             return
         sampler, workers = self.sampler, self.settings.workers
-        room = int(self.budget // (len(starts[first]) * sampler.sample_bytes(steps))) - _BATCHES_IN_USE
+        size = len(starts[first]) * sampler.sample_bytes(steps)
+        scratch = 0 if self.holds_record else sampler.record.scratch_bytes(size)
+        room = int((self.budget - _BATCHES_IN_USE * size) // (size + scratch))
         ahead = int(np.clip(room, 0, _MOST_BATCHES_AHEAD))
         dataset = grain.MapDataset.source(starts)[first:].map(lambda batch: sampler.batch(batch, steps))
         # A worker holds the batch that it reads, and a copy of the one that it has passed on.

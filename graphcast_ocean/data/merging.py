@@ -89,7 +89,8 @@ def _join(pieces: list[Field], reference: Archive, origin: str) -> Field:
         if (twice := np.flatnonzero((owners >= 0) | (np.diff(times, prepend=-1) == 0))).size:
             files = {piece.origin, pieces[owners[twice[0]]].origin if owners[twice[0]] >= 0 else piece.origin}
             raise UserError(
-                f'"{piece.name}" has two frames for {timeline.label(times[twice[0]])}, in {" and ".join(sorted(files))}.'
+                f'"{piece.name}" has two frames for {timeline.label(times[twice[0]])}, in '
+                f"{' and '.join(sorted(files))}."
                 "\nRemove one of them."
             )
         table[0][block], table[1][block], table[2][block] = (

@@ -81,7 +81,9 @@ def _open_source(source: Source) -> Archive:
         renames = {old: new for old, new in source.rename.items() if old in dataset.variables}
         if taken := set(renames.values()) & (set(dataset.variables) - set(renames)):
             raise UserError(f'rename: {location} already has a "{taken.pop()}".')
-        files.append(archive_of(dataset.rename(renames), _short(location), time_attrs))
+        # A closed file opens again when it is read, so files that are never read hold no handle.
+        with dataset:
+            files.append(archive_of(dataset.rename(renames), _short(location), time_attrs))
     name = files[0].name if len(files) == 1 else ", ".join(map(_short, source.path[:3]))
     _check_known("rename", source.rename, seen, name)
     archive = with_masks(merge(files, name), source)

@@ -10,7 +10,7 @@ import zarr
 from jaxtyping import Float
 from zarr.codecs import BloscCodec
 
-from graphcast_ocean.data.field import Archive, Field, Index, Maps, Packed, as_slice
+from graphcast_ocean.data.field import Archive, Field, Index, Maps, Packed, as_slice, naming_failures
 from graphcast_ocean.data.timeline import Timeline
 from graphcast_ocean.data.vertical import Levels
 from graphcast_ocean.errors import UserError
@@ -122,12 +122,12 @@ def _open_field(
 ) -> Field:
     array = field_array(path, number)
 
+    fetch = naming_failures(
+        lambda frames, levels: array.oindex[as_slice(frames), as_slice(levels)], timeline, f'"{name}" in {path}'
+    )
+
     def read_into(frames: Index, levels: Index, out: Float[np.ndarray, "time level point"]) -> None:
-        try:
-            out[:] = array.oindex[as_slice(frames), as_slice(levels)]
-        except Exception as error:  # Every codec has errors of its own.
-            when = f" at {timeline[np.unique(frames)]}" if timeline else ""
-            raise UserError(f'Cannot read "{name}" in {path}{when}: {error}') from error
+        out[:] = fetch(frames, levels)
 
     def read(frames: Index, levels: Index, rows: Index, columns: Index) -> Maps:
         values = np.empty((len(frames), len(levels), len(points)), np.float32)

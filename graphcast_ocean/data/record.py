@@ -53,6 +53,12 @@ class Record:
     def frame_bytes(self, variables: Sequence[Variable]) -> int:
         return 4 * size_of(variables) * len(self.domain.points)
 
+    def scratch_bytes(self, result_bytes: int) -> int:
+        """What a read needs besides its result: for each thread whole maps, stored and decoded."""
+        maps = self.domain.points.wet.size / len(self.domain.points)
+        largest = max(_BYTES_PER_READ, *(self.frame_bytes([variable]) for variable in self.channels.variables))
+        return int(2 * maps * min(result_bytes, self.threads * largest))
+
     def hold(self, variables: Sequence[Variable], ticks: Ticks) -> None:
         """Keeps these frames in memory. Reads of these variables must then stay among them."""
         for variable in variables:

@@ -32,7 +32,8 @@ def verify_run(
     if not len(starts):
         found = f"its frames run from {record.clock.stamps(ticks)}" if len(ticks) else "it has no frame"
         raise UserError(
-            f"No forecast of {steps} steps fits the period to be scored: {found}.\nAsk for fewer steps, or another --period."
+            f"No forecast of {steps} steps fits the period to be scored: {found}.\n"
+            "Ask for fewer steps, or another --period."
         )
     if skipped:
         log.warning(f"Skipped {skipped:,} starts whose windows span a gap in time.")

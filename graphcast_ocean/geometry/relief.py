@@ -11,8 +11,9 @@ from scipy import ndimage
 from graphcast_ocean.geometry.grid import Grid
 
 _ICE_SHELF_LATITUDE = -78.0
-# Cells. It keeps the Black Sea, whose strait is too narrow for the grid, and drops the Caspian and dry depressions.
-_SMALLEST_SEA = 850
+# Cells. This keeps the Black Sea, whose strait is too narrow for the grid, and drops dry depressions.
+_SMALLEST_SEA = 500
+_CASPIAN = np.array([42.0]), np.array([50.0])
 
 
 @cache
@@ -23,7 +24,9 @@ def _ocean_depth() -> tuple[Grid, Float[np.ndarray, "lat lon"]]:
     # Two copies side by side join the seas that cross Greenwich.
     basins, _ = ndimage.label(np.tile(below_sea_level, 2), structure=np.ones((3, 3)))
     sizes = np.maximum(*np.split(np.bincount(basins.ravel())[basins], 2, axis=1))
-    return grid, np.where(below_sea_level & (sizes >= _SMALLEST_SEA), depth, 0)
+    labels = np.split(basins, 2, axis=1)[0]
+    is_caspian = labels == labels.ravel()[grid.cells_at(*_CASPIAN)]
+    return grid, np.where(below_sea_level & (sizes >= _SMALLEST_SEA) & ~is_caspian, depth, 0)
 
 
 def ocean_depth(grid: Grid) -> Float[np.ndarray, "lat lon"]:

@@ -116,7 +116,8 @@ def _check_size(record: Record, variable: Variable, ticks: Ticks, frames: np.nda
         time, channel = np.argwhere(wrong)[0]
         raise UserError(
             f"{variable.describe(channel)} at {record.clock.label(ticks[time])} in {record.archive.name} has values of "
-            f"about {sizes[time, channel]:.3g}, but the model learnt from {quietest[channel]:.3g} to {loudest[channel]:.3g}"
+            f"about {sizes[time, channel]:.3g}, but the model learnt from "
+            f"{quietest[channel]:.3g} to {loudest[channel]:.3g}"
             f" {variable.attrs.get('units', '')}".rstrip()
             + ".\nConvert it with the source's `scale` and `offset`, or "
             "switch this check off (--no-check-sizes, check_sizes=False)."

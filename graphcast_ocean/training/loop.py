@@ -17,7 +17,7 @@ from jaxtyping import Array, Float
 
 from graphcast_ocean.console import log, progress_bar
 from graphcast_ocean.data.loader import Loader, ShuffledStarts
-from graphcast_ocean.data.samples import Batch, Starts
+from graphcast_ocean.data.samples import Batch, Sampler, Starts
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.model.run import save_weights
 from graphcast_ocean.networks.architecture import Architecture, Weights
@@ -52,10 +52,12 @@ def sample_losses(
     return objective.sample_losses(architecture.network(weights), batch)
 
 
-def validation_loss(losses: Callable[[Batch], Array], loader: Loader, starts: Starts, size: int, rollout: int) -> float:
+def validation_loss(
+    losses: Callable[[Batch], Array], sampler: Sampler, starts: Starts, size: int, rollout: int
+) -> float:
     """Every sample counts once: those that fill up the last batch are left out."""
-    batches = list(np.resize(starts, (-(-len(starts) // size), size)))
-    found = [np.asarray(losses(batch)) for batch in loader.batches(batches, rollout)]
+    batches = np.resize(starts, (-(-len(starts) // size), size))
+    found = [np.asarray(losses(sampler.batch(batch, rollout))) for batch in batches]
     return float(np.concatenate(found)[: len(starts)].mean(dtype=np.float64))
 
 
@@ -169,7 +171,7 @@ class Trainer:
             return best
         losses = partial(sample_losses, self.architecture, weights, self.objective)
         loss = validation_loss(
-            losses, self.loader, self.validation_starts, self.schedule.batch, self.schedule.longest_rollout
+            losses, self.loader.sampler, self.validation_starts, self.schedule.batch, self.schedule.longest_rollout
         )
         if not math.isfinite(loss):
             raise UserError(f"The validation loss is not finite at step {step}. Lower training.learning_rate.")
@@ -192,4 +194,7 @@ def _fetch_behind(
 def _describe(step: int, steps: int, line: dict[str, float], seconds_left: float) -> str:
     validation = f", validation {line['validation_loss']:.4g}" if "validation_loss" in line else ""
     left = f", {timedelta(seconds=round(seconds_left))} left" if step < steps else ""
-    return f"Step {step:,} of {steps:,}: loss {line['loss']:.4g}{validation}, waited {line['data_wait']:.0%} for data{left}"
+    return (
+        f"Step {step:,} of {steps:,}: loss {line['loss']:.4g}{validation}, "
+        f"waited {line['data_wait']:.0%} for data{left}"
+    )

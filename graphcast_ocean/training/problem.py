@@ -30,7 +30,8 @@ class Problem:
         if period == "train" and not len(starts):
             channels = self.record.channels
             raise UserError(
-                f"split.train = {list(self.experiment.split.train or ())} has no {channels.history + rollout} frames in a row, "
+                f"split.train = {list(self.experiment.split.train or ())} has no "
+                f"{channels.history + rollout} frames in a row, "
                 f"{channels.step} apart, with every variable: {channels.history} to read and {rollout} to predict."
             )
         return starts, skipped

@@ -48,7 +48,8 @@ def test_a_forecast_from_several_sources(ocean_model, ocean, tmp_path):
         tmp_path / "state.nc"
     )
     xr.Dataset({"u": ocean["10u"], "t": ocean["2t"].copy(data=ocean["2t"] - 273.15)}).to_netcdf(tmp_path / "air.nc")
-    text = '[data]\npath = "state.nc"\n[[data.sources]]\npath = "air.nc"\nrename = {u = "10u", t = "2t"}\noffset = {2t = 273.15}\n'
+    text = '[data]\npath = "state.nc"\n[[data.sources]]\npath = "air.nc"\n'
+    text += 'rename = {u = "10u", t = "2t"}\noffset = {2t = 273.15}\n'
     (tmp_path / "sources.toml").write_text(text)
     succeeds(
         "forecast",

@@ -23,13 +23,13 @@ def test_memory_stays_within_the_bound_however_long_the_record(tmp_path):
             series(frames, lat=np.linspace(-60, 60, 121), lon=np.arange(360.0)), tmp_path / str(frames), ["sst"]
         )
         tracemalloc.start()
-        loader = Loader(Sampler(problem.record, Cycle()), LoaderSettings(memory_gb=0.006), problem.ticks("train"))
+        loader = Loader(Sampler(problem.record, Cycle()), LoaderSettings(memory_gb=0.01), problem.ticks("train"))
         assert sum(1 for _ in loader.batches(ShuffledStarts(problem.starts("train", 1)[0], 2, 30, 0), 1)) == 30
         used = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return used
 
-    assert max(peak(30), peak(300)) < 6e6
+    assert max(peak(30), peak(300)) < 1e7
 
 
 def test_one_read_takes_only_the_chunks_that_it_needs(ocean, tmp_path):

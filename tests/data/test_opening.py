@@ -82,7 +82,7 @@ def test_a_source_renames_scales_and_offsets(tmp_path):
     opened = gco.open_dataset(tmp_path, rename={"sst": "t"}, scale={"t": 2}, offset={"t": 273.15}, units={"t": "K"})
     np.testing.assert_allclose(opened.t, 2 * data.sst + 273.15, rtol=1e-6)
     assert opened.t.units == "K"
-    with pytest.raises(gco.UserError, match='scale: .* no "ss". Nearest: "sst"'):
+    with pytest.raises(gco.UserError, match=r'scale: .* no "ss". Nearest: "sst"'):
         gco.open_dataset(tmp_path, scale={"ss": 2})
 
 
@@ -99,7 +99,7 @@ def test_a_lost_chunk_is_named_by_variable_and_time(tmp_path, damage, encoding):
     chunk = tmp_path / "a.zarr" / "sst" / "2.0.0"
     chunk.unlink() if damage == "absent" else chunk.write_bytes(chunk.read_bytes()[:9])
     record = define_problem(experiment(tmp_path / "a.zarr", ["sst"])).record
-    with pytest.raises(gco.UserError, match='"sst" .*at 2000-01-03[ :]'):
+    with pytest.raises(gco.UserError, match=r'"sst" .*at 2000-01-03[ :]'):
         read_maps(record, "sst", record.clock.ticks)
 
 

@@ -1,4 +1,3 @@
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -79,7 +78,7 @@ def test_the_cache_is_used_until_the_file_changes(monthly, tmp_path, monkeypatch
     monthly.sst[17] += 5
     del problem
     (tmp_path / "data.nc").unlink()
-    assert statistics_of(problem_of(monthly, tmp_path, ["sst"]), cached_statistics).spread > first.spread
+    assert statistics_of(problem_of(monthly, tmp_path, ["sst"]), cached_statistics).spread[0] > first.spread[0]
 
 
 def test_a_dask_cluster_gives_the_same_statistics(monthly, tmp_path):

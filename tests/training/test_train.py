@@ -145,7 +145,7 @@ def test_other_folders_are_left_alone(finished, ocean_store, deepmind_model, tmp
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(ocean_store, ocean, tmp_path):
     stages = [{"rollout": 1, "steps": 2}, {"rollout": 1, "steps": 4, "learning_rate": 1e30}]
-    with pytest.raises(gco.UserError, match="not finite at step 4. The checkpoint of step 2 is kept"):
+    with pytest.raises(gco.UserError, match=r"not finite at step 4. The checkpoint of step 2 is kept"):
         gco.train(ocean_experiment(ocean_store, training={"stages": stages}), tmp_path / "run")
     assert [path.name for path in (tmp_path / "run" / "checkpoints").iterdir()] == ["2"]
     assert np.isfinite(gco.load(tmp_path / "run").forecast(ocean, START, 3).zos.max())
