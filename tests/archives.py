@@ -9,7 +9,7 @@ from graphcast_ocean.data.sample_ocean import ARCO_DEPTHS, sample_ocean
 from tests.helpers import REFERENCE
 
 
-def arco_ocean(path, resolution=15, days=16):
+def arco_ocean(path, resolution=15, days=8):
     data, random = sample_ocean(resolution, days, tuple(ARCO_DEPTHS)), np.random.default_rng(0)
     sea, noise = (
         data.glorys_mask[0].drop_vars(["level", "depth"]),
@@ -38,7 +38,7 @@ def era5(path, layout):
     hourly, random = layout == "hourly", np.random.default_rng(0)
     lat = np.arange(-75.0, 90, 30) if layout == "64x32" else np.linspace(-90, 90, 31 if layout == "1440x721" else 7)
     coords = {
-        "time": pd.date_range("2000-01-01", periods=150 if hourly else 24, freq="h" if hourly else "6h"),
+        "time": pd.date_range("2000-01-01", periods=48 if hourly else 14, freq="h" if hourly else "6h"),
         "level": [50, 250, 500, 850, 1000],
         "latitude": lat[::-1].astype("f4") if layout in ("hourly", "1440x721") else lat,
         "longitude": np.arange(0, 360, lat[1] - lat[0]),
@@ -60,5 +60,5 @@ def era5(path, layout):
     if hourly:
         data = data.rename(total_precipitation_6hr="total_precipitation")
         data = data.reindex(time=pd.date_range("1999-12-30", "2000-01-09", freq="h"))
-        data.attrs = {"valid_time_start": "2000-01-01", "valid_time_stop": "2000-01-06"}
+        data.attrs = {"valid_time_start": "2000-01-01", "valid_time_stop": "2000-01-02"}
     data.to_zarr(path, zarr_format=2)

@@ -17,6 +17,8 @@ os.environ.update(
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
     STORAGE_EMULATOR_HOST="http://127.0.0.1:9",
     JAX_PLATFORMS="cpu",
+    # The models are tiny, so nearly all the time would go into optimising their machine code.
+    XLA_FLAGS="--xla_backend_optimization_level=0",
 )
 # Test processes share what they compile; it goes when the process that made the folder ends.
 if "GRAPHCAST_OCEAN_TEST_CACHE" not in os.environ:

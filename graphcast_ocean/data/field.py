@@ -95,7 +95,9 @@ def naming_failures(read: Callable[..., Any], timeline: Timeline | None, descrip
     return partial(_guarded_read, read, timeline, description)
 
 
-def _guarded_read(read: Callable[..., Any], timeline: Timeline | None, description: str, frames: Index, *where: Any) -> Any:
+def _guarded_read(
+    read: Callable[..., Any], timeline: Timeline | None, description: str, frames: Index, *where: Any
+) -> Any:
     try:
         return read(frames, *where)
     except Exception as error:  # Every codec and every server has errors of its own.

@@ -50,7 +50,13 @@ def gcs():
     server.stop()
 
 
+def split_of(month, *days):
+    periods = zip(("train", "validation", "test"), days[::2], days[1::2], strict=True)
+    return "split={" + ", ".join(f'{name}=["{month}-{a}", "{month}-{b}"]' for name, a, b in periods) + "}"
+
+
 def run_end_to_end(name, folder, overrides):
+    overrides = [*overrides, f"data.cache={folder / 'cache'}"]
     model = gco.train(ROOT / "experiments" / f"{name}.toml", folder / "run", SMALL + overrides)
     scores = gco.evaluate(model, folder / "report", steps=1, every=100)
     assert np.isfinite(scores.value).all() and np.isfinite(read_metrics(model.folder)[-1]["validation_loss"])
@@ -60,8 +66,7 @@ def run_end_to_end(name, folder, overrides):
 
 @pytest.mark.parametrize("name", ["arco_ocean", "arco_ocean_full", "arco_ocean_1deg"])
 def test_arco_ocean_experiments(s3, tmp_path, name):
-    split = 'split={train=["1993-01-01", "1993-01-08"], validation=["1993-01-09", "1993-01-13"], '
-    split += 'test=["1993-01-14", "1993-01-16"]}'
+    split = split_of("1993-01", "01", "04", "05", "06", "07", "08")
     coarser = ["data.resolution=30"] if "1deg" in name else []
     model = run_end_to_end(name, tmp_path, [f"data.endpoint={s3[0]}", split, *NARROW, *coarser])
     thetao = next(variable for variable in model.run.channels.variables if variable.name == "thetao")
@@ -91,8 +96,8 @@ def test_era5_experiments(gcs, deepmind_model, tmp_path, name, layout):
     if not bucket.exists(url.split("/")[0]):
         bucket.mkdir(url.split("/")[0])
     bucket.pipe({f"{url}/{key}": content for key, content in files_of(tmp_path / "store")})
-    split = 'split={train=["2000-01-01", "2000-01-03"], validation=["2000-01-04", "2000-01-05"], '
-    split += 'test=["2000-01-06", "2000-01-09"]}'
+    hourly, six_hourly = ("01T17", "01T18", "02T00", "02T01", "09"), ("02T06", "02T12", "03T12", "03T18", "04")
+    split = split_of("2000-01", "01", *(hourly if layout == "hourly" else six_hourly))
     size = [f"training.init={deepmind_model.folder}", "training.steps=1"] if name == "finetune_deepmind" else NARROW
     model = run_end_to_end(name, tmp_path, [f"data.endpoint={gcs}", split, *size])
     assert len(model.run.channels.predicted) == 11 and model.run.domain.points.wet.all()
