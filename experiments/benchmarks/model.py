@@ -63,7 +63,8 @@ def main() -> None:
     print(f"Ours: {ours.about}. {name}: {peer.about}. Best of {options.repeats}, with medians in the last column.\n")
     print(f"| | Ours | {name} | Ratio | Ratio of medians |\n|---|---|---|---|---|")
     for job in options.jobs:
-        own, theirs = zip(*((ours.run(job), peer.run(job)) for _ in range(options.repeats)), strict=True)
+        repeats = min(2, options.repeats) if job == "graph" else options.repeats
+        own, theirs = zip(*((ours.run(job), peer.run(job)) for _ in range(repeats)), strict=True)
         times = [[result.get("seconds", 0) for result in side] for side in (own, theirs)]
         medians = f" {statistics.median(times[1]) / statistics.median(times[0]):.2f}× |" if theirs[0] else " |"
         print(row(JOBS[job], min(times[0]), min(times[1]), "s") + medians, flush=True)

@@ -6,6 +6,7 @@ import haiku as hk
 import jax
 import numpy as np
 import xarray as xr
+from absl import logging
 from graphcast import autoregressive, casting, graphcast, normalization, xarray_jax
 from timing import Job, compiled_job, seconds, serve
 
@@ -69,4 +70,5 @@ def make_job(name: str, size: dict[str, Any]) -> Job:
 
 
 if __name__ == "__main__":
+    logging.set_verbosity(logging.ERROR)
     serve(make_job)
