@@ -40,7 +40,10 @@ def write_store(path: Path, resolution: float, days: int, distinct_days: int) ->
     data = xr.Dataset({"glorys_mask": (("level", "lat", "lon"), wet)}, coords | {"depth": ("level", depths)})
     for name in FIELDS:
         mask = wet if name in LAYERED else wet[0]
-        data[name] = ("time", *data.glorys_mask.dims[-mask.ndim :]), dask.array.zeros((days, *mask.shape), dtype="f4", chunks=(1, *mask.shape))
+        data[name] = (
+            ("time", *data.glorys_mask.dims[-mask.ndim :]),
+            dask.array.zeros((days, *mask.shape), dtype="f4", chunks=(1, *mask.shape)),
+        )
         data[name].encoding = {"chunks": (1, *mask.shape), "compressors": Blosc("lz4", 1)}
     data.to_zarr(path, zarr_format=2, compute=False)
     for name in FIELDS:

@@ -16,7 +16,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--delay", type=float, default=0.05)
     parser.add_argument("--failures", type=float, default=0.05)
-    parser.add_argument("--width", type=int, default=160, help="sets how long a step takes")
+    parser.add_argument("--width", type=int, default=384, help="sets how long a step takes")
     parser.add_argument("--steps", type=int, default=20)
     options = parser.parse_args()
     sys.path.insert(0, str(Path(__file__).parents[2]))

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorstore
 import zarr
 from jaxtyping import Float
 from zarr.codecs import BloscCodec
@@ -82,9 +84,9 @@ def _describe(field: Field) -> dict[str, Any]:
     }
 
 
-def field_array(path: Path, number: int, writable: bool = False) -> zarr.Array:
+def field_array(path: Path, number: int) -> zarr.Array:
     # An empty shard is written too, since its presence is what says that it is done.
-    array = zarr.open_array(path / "fields" / str(number), mode="r+" if writable else "r")
+    array = zarr.open_array(path / "fields" / str(number), mode="r+")
     return array.with_config({"write_empty_chunks": True})
 
 
@@ -120,14 +122,10 @@ def open_prepared(path: Path) -> Archive:
 def _open_field(
     path: Path, number: int, name: str, about: dict[str, Any], points: Points, timeline: Timeline | None
 ) -> Field:
-    array = field_array(path, number)
-
-    fetch = naming_failures(
-        lambda frames, levels: array.oindex[as_slice(frames), as_slice(levels)], timeline, f'"{name}" in {path}'
-    )
-
-    def read_into(frames: Index, levels: Index, out: Float[np.ndarray, "time level point"]) -> None:
-        out[:] = fetch(frames, levels)
+    # Unlike zarr-python, TensorStore decodes on every core and straight into the batch.
+    location = {"driver": "file", "path": str(path.resolve() / "fields" / str(number))}
+    array = tensorstore.open({"driver": "zarr3", "kvstore": location}, read=True).result()
+    read_into = naming_failures(partial(_read_into, array), timeline, f'"{name}" in {path}')
 
     def read(frames: Index, levels: Index, rows: Index, columns: Index) -> Maps:
         values = np.empty((len(frames), len(levels), len(points)), np.float32)
@@ -148,3 +146,8 @@ def _open_field(
         read,
         packed=Packed(points.cells, read_into),
     )
+
+
+def _read_into(array: Any, frames: Index, levels: Index, out: Float[np.ndarray, "time level point"]) -> None:
+    destination = tensorstore.array(out[: len(frames)], copy=False, write=True)
+    destination.write(array.oindex[as_slice(frames), as_slice(levels)].translate_to[0]).result()

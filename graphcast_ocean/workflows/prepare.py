@@ -136,4 +136,4 @@ def _write_shard(store: Path, number: int, record: Record, variable: Variable, t
         read, length = match.point_reader(points), max(1, len(frames) // 8)
         for start in range(0, len(frames), length):
             read(frames[start : start + length], values[start : start + length])
-    prepared.field_array(store, number, writable=True)[first : first + len(frames)] = values
+    prepared.field_array(store, number)[first : first + len(frames)] = values
