@@ -121,7 +121,8 @@ def main() -> None:
             tracemalloc.start()
             rate(our_samples(experiment(raw, length, memory_gb=options.memory_gb))(options.samples))
             print(
-                f"Peak allocation for {length} days: {tracemalloc.get_traced_memory()[1] / 1e9:.2f} GB of {options.memory_gb:g}"
+                f"Peak allocation for {length} days: "
+                f"{tracemalloc.get_traced_memory()[1] / 1e9:.2f} GB of {options.memory_gb:g}"
             )
             tracemalloc.stop()
 

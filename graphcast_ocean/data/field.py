@@ -1,8 +1,9 @@
 """A variable that is read on demand, and a data set made of such variables."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,9 @@ class Archive:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     identity: str | None = None
     """Changes whenever the data may have; None if that cannot be told."""
+    made_from: Sequence[Sequence[str]] = ()
+    """The paths of the further sources that a prepared store holds already."""
+    statistics_folder: Path | None = None
 
     @cached_property
     def grid(self) -> Grid:

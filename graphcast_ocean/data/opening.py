@@ -47,7 +47,7 @@ def open_archive(data: Data, grid: Grid | None = None, step: Step | None = None)
     settings = DataSettings.parse(table)
     first = _open_source(settings)
     # A prepared store has been through all of this already, and holds its further sources.
-    others = [source for source in settings.sources if list(source.path) not in first.attrs.get("made_from", ())]
+    others = [source for source in settings.sources if list(source.path) not in first.made_from]
     first = _cropped(first, settings.region) if settings.region else first
     if settings.resolution or (settings.regrid and grid):
         target = coarser_grid(first.grid, settings.resolution) if settings.resolution else grid

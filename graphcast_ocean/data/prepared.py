@@ -111,12 +111,9 @@ def open_prepared(path: Path) -> Archive:
         name: _open_field(path, number, name, about, points, None if about["static"] else timeline)
         for number, (name, about) in enumerate(description["fields"].items())
     }
-    attrs = description["attrs"] | {
-        "made_from": description["made_from"],
-        "statistics_folder": str(path / STATISTICS),
-    }
     own = np.array(description["lat"]), np.array(description["lon"])
-    return Archive(path.name, *own, fields, description["axes"], attrs, description["identity"])
+    about = {key: description[key] for key in ("axes", "attrs", "identity", "made_from")}
+    return Archive(path.name, *own, fields, **about, statistics_folder=path / STATISTICS)
 
 
 def _open_field(

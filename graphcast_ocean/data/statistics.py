@@ -84,7 +84,7 @@ def cached_statistics(
     settings = (task.normalisation, task.harmonics, task.statistics_samples, record.channels.step, variables)
     name = digest(_METHOD_VERSION, record.archive.identity, period, record.domain.mask, settings) + ".npz"
     folder = folder or cache_folder("statistics")
-    for place in (Path(record.archive.attrs.get("statistics_folder", folder)), folder):
+    for place in (record.archive.statistics_folder or folder, folder):
         if (place / name).is_file():
             return Statistics.load(place / name)
     statistics = compute_statistics(record, period, task, scheduler)

@@ -94,7 +94,10 @@ def _claimed(folder: Path) -> Iterator[None]:
         if {entry.name for entry in folder.iterdir()} <= {_LOCK}:
             (folder / _LOCK).unlink(missing_ok=True)
             with suppress(OSError):
-                folder.rmdir() if created else None
+                if created:
+                    folder.rmdir()
+        elif not is_run(folder):
+            (folder / _LOCK).touch()
 
 
 def _begin(run: Run, experiment: Experiment, folder: Path) -> None:

@@ -12,6 +12,8 @@ from graphcast_ocean.training.experiment import Stage, TrainingSettings
 # About three minutes on two cores, and a few hours on one accelerator.
 _CPU_FLOPS, _ACCELERATOR_FLOPS = 1.5e13, 1e18
 _MOST_EPOCHS = 40
+# On a tiny grid the time of a step is overhead, which its arithmetic does not show.
+_MOST_CPU_STEPS = 5000
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ def resolve_training(settings: TrainingSettings, sample: Workload, frames: int) 
     fits = (2e5 if on_cpu() else 4e6) // sample.points
     batch = settings.batch or int(np.clip(min(fits, frames), 1, 4 if on_cpu() else 16))
     affordable = (_CPU_FLOPS if on_cpu() else _ACCELERATOR_FLOPS) / (4 * batch * sample.forward_flops)
+    affordable = min(affordable, _MOST_CPU_STEPS) if on_cpu() else affordable
     steps = max(20, int(min(affordable, max(200, _MOST_EPOCHS * frames / batch))))
     if settings.steps is not None or settings.stages:
         steps = sum(stage.steps for stage in settings.stages or ()) if settings.steps is None else settings.steps

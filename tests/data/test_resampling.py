@@ -6,7 +6,7 @@ import xarray as xr
 import graphcast_ocean as gco
 from graphcast_ocean.data.forcings import SOLAR_CONSTANT, mean_solar_radiation
 from graphcast_ocean.geometry.grid import Grid, Points
-from tests.helpers import problem_of, read_maps, series
+from tests.helpers import START, problem_of, read_maps, series
 
 HOURS = pd.date_range("2000-01-01", periods=24 * 12 + 1, freq="h")
 
@@ -65,6 +65,15 @@ def test_hourly_accumulations_are_summed_over_the_step_but_for_sunlight(tmp_path
         np.testing.assert_allclose(
             read_maps(record, name, record.clock.ticks[[12]])[0, 0], data[name][13 - hours : 13].sum("time"), rtol=1e-6
         )
+
+
+def test_a_forecast_regrids_its_data_to_the_model(ocean_model, ocean, tmp_path):
+    finer = ocean.isel(lon=np.arange(30).repeat(3)).assign_coords(lon=np.arange(-4.0, 356, 4))
+    finer.drop_encoding().to_netcdf(tmp_path / "finer.nc")
+    with pytest.raises(gco.UserError, match="regrid"):
+        ocean_model.forecast(tmp_path / "finer.nc", START, 3)
+    forecast = ocean_model.forecast({"path": tmp_path / "finer.nc", "regrid": "conservative"}, START, 3)
+    xr.testing.assert_allclose(forecast, ocean_model.forecast(ocean, START, 3), atol=1e-4)
 
 
 def test_an_angle_enters_as_sine_and_cosine(tmp_path):

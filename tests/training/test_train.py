@@ -131,6 +131,14 @@ def test_a_run_resumes_on_moved_or_longer_data_but_not_on_other_data(finished, o
         gco.train(ocean_experiment(tmp_path / "other.nc"), finished)
 
 
+def test_a_half_deleted_checkpoint_does_not_stop_a_resume(finished, ocean_model, ocean_store):
+    old = shutil.copytree(finished / "checkpoints" / "6", finished / "checkpoints" / "1")
+    for part in sorted(old.iterdir())[:-1]:
+        shutil.rmtree(part) if part.is_dir() else part.unlink()
+    gco.train(ocean_experiment(ocean_store), finished)
+    assert_same_weights(finished, ocean_model.folder)
+
+
 def test_other_folders_are_left_alone(finished, ocean_store, deepmind_model, tmp_path):
     with pytest.raises(gco.UserError, match="not a run folder"):
         gco.train(ocean_experiment(ocean_store), tmp_path)
