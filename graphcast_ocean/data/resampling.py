@@ -128,6 +128,11 @@ def aggregated(field: Field, step: Step, method: str, rolling: bool = False) -> 
     if spacing.days > step.days or not (step.is_multiple_of(spacing) or (step.months and DAY % spacing.seconds == 0)):
         raise UserError(f'"{field.name}" in {field.origin} has frames {spacing} apart, which do not add up to {step}.')
     if is_accumulation(field.name, field.attrs):
+        if field.attrs.get("GRIB_stepType") == "accum" and 3600 < spacing.seconds < DAY:
+            raise UserError(
+                f'"{field.name}" in {field.origin} has frames {spacing} apart, but ERA5 accumulates over one hour, so '
+                f"they do not add up to the total over {step}.\nDownload every hour of it."
+            )
         method = "sum"
     elif field.name in ("toa_incident_solar_radiation", "tisr") and step.unit == "second":
         method = "sample"

@@ -44,7 +44,7 @@ class Grid:
         return cls(np.linspace(-90, 90, rows + 1), np.arange(2 * rows) * (180 / rows))
 
     def __str__(self) -> str:
-        west = float(wrapped(self.lon[0])) if self.lon[-1] > 360 else self.lon[0]
+        west = float(wrapped(self.lon[0])) if self.lon[0] >= 180 else self.lon[0]
         return (
             f"{len(self.lat)} × {len(self.lon)} cells of {self.spacing:.4g}°, latitude {self.lat[0]:g} to "
             f"{self.lat[-1]:g}, longitude {west:g} to {west + self.lon[-1] - self.lon[0]:g}"

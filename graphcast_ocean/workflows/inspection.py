@@ -88,7 +88,9 @@ def _gaps(timeline: Timeline) -> str:
 
 def _variable_row(field: Field, counted: bool) -> list[str]:
     mask = "given" if field.mask else "from NaNs"
-    if counted:
+    if conventions.is_sea_ice(field.name, field.attrs) and field.mask:
+        mask = "the sea's"
+    elif counted:
         wet = np.isfinite(field.read_sea(ONLY, *field.whole)).mean()
         mask = "none" if wet == 1 else f"{mask}, {wet:.1%} wet"
     readings = {

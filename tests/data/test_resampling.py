@@ -67,6 +67,12 @@ def test_hourly_accumulations_are_summed_over_the_step_but_for_sunlight(tmp_path
         )
 
 
+def test_accumulations_of_only_some_hours_are_not_added_up(tmp_path):
+    series(HOURS[::6], "tp", GRIB_stepType="accum").to_netcdf(tmp_path / "a.nc")
+    with pytest.raises(gco.UserError, match="Download every hour"):
+        gco.open_dataset(tmp_path, step="1d", aggregate="mean")
+
+
 def test_a_forecast_regrids_its_data_to_the_model(ocean_model, ocean, tmp_path):
     finer = ocean.isel(lon=np.arange(30).repeat(3)).assign_coords(lon=np.arange(-4.0, 356, 4))
     finer.drop_encoding().to_netcdf(tmp_path / "finer.nc")
