@@ -100,11 +100,9 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, help="keep the stores here, and use them again")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        raw, prepared, days = (
-            (options.folder or Path(scratch)) / "raw.zarr",
-            (options.folder or Path(scratch)) / "prepared",
-            options.days,
-        )
+        raw = (options.folder or Path(scratch)) / "raw.zarr"
+        prepared = (options.folder or Path(scratch)) / "prepared"
+        days = options.days
         if not raw.exists():
             write_store(raw, options.resolution, 10 * days, days)
         gco.prepare(experiment(raw, days), prepared)

@@ -55,10 +55,8 @@ def example(size: dict[str, Any]) -> tuple[Run, Domain, Batch]:
 
 
 def whole_graph(size: dict[str, Any]) -> None:
-    mesh, points = (
-        icosahedral_mesh(size["graph_refinement"]),
-        Points.everywhere(Grid.regular(size["graph_resolution"])),
-    )
+    mesh = icosahedral_mesh(size["graph_refinement"])
+    points = Points.everywhere(Grid.regular(size["graph_resolution"]))
     edges = connect(mesh, points, EdgeRules())
     policy = Policy().resolved(Workload(len(points), len(edges.processor.senders), size["width"], size["layers"], 1, 1))
     build_graph(mesh, points, edges, policy.chunk_edges)

@@ -21,10 +21,8 @@ class RiverMouths:
         # Regridding would average the discharge of mouths with that of their own upper courses.
         self.field = field.native or field
         grid = Grid.from_coordinates(self.field.lat, self.field.lon)
-        rows, columns = (
-            match_coordinates(grid.lat, self.field.lat),
-            match_coordinates(grid.lon, self.field.lon),
-        )
+        rows = match_coordinates(grid.lat, self.field.lat)
+        columns = match_coordinates(grid.lon, self.field.lon)
         has_value = np.isfinite(self.field.read(ONLY, ONLY, rows, columns)[0, 0])
         lat, lon = (axis.ravel() for axis in np.meshgrid(grid.lat.clip(-89.999, 89.999), grid.lon, indexing="ij"))
         cells = points.grid.cells_at(lat, lon).reshape(grid.shape)

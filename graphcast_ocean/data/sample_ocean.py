@@ -77,10 +77,8 @@ def _simulate(
         wind_u, wind_v = 40 * gust_u - 5 * np.cos(4 * lat), 40 * gust_v
         air = 36 * np.cos(lat) ** 2 - 8 - 6 * np.sin(lat) * np.cos(2 * np.pi * (day - 20) / 365.25) + 3 * warmth
         eddy_u, eddy_v = _along_contours(height, grid)
-        u, v = (
-            8 * deep_reach * eddy_u + 0.015 * surface_reach * wind_u,
-            8 * deep_reach * eddy_v + 0.015 * surface_reach * wind_v,
-        )
+        u = 8 * deep_reach * eddy_u + 0.015 * surface_reach * wind_u
+        v = 8 * deep_reach * eddy_v + 0.015 * surface_reach * wind_v
         normal_heat = 2 + deep_reach * (28 * np.cos(lat) ** 2 - 4 + 6 * height)
         heat, salt = (_carried(tracer, u, v, grid) for tracer in (heat, salt))
         heat = np.maximum(

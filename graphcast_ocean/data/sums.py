@@ -64,10 +64,8 @@ class Sums:
     def add(self, other: "Sums") -> None:
         self.values.add(other.values)
         self.increments.add(other.increments)
-        self.quietest, self.loudest = (
-            np.minimum(self.quietest, other.quietest),
-            np.maximum(self.loudest, other.loudest),
-        )
+        self.quietest = np.minimum(self.quietest, other.quietest)
+        self.loudest = np.maximum(self.loudest, other.loudest)
 
 
 def magnitudes(
@@ -115,8 +113,6 @@ def sum_frames(
             sums.values.add_values(channel, basis[own], values[own])
             sums.increments.add_values(channel, changes, values[later] - values[earlier])
         sizes = magnitudes(frames, wet)
-        sums.quietest, sums.loudest = (
-            np.minimum(sums.quietest, sizes.min(axis=0)),
-            np.maximum(sums.loudest, sizes.max(axis=0)),
-        )
+        sums.quietest = np.minimum(sums.quietest, sizes.min(axis=0))
+        sums.loudest = np.maximum(sums.loudest, sizes.max(axis=0))
     return sums

@@ -82,10 +82,8 @@ def verify(frames: Iterable[Frames], record: Record, starts: Starts, climate: St
                 if variable in persisted:
                     systems["anomaly_persistence"] = systems["persistence"] - normal_at_start + normal
             truth = variable.physical(record.read([variable], ticks[known], fill=False))
-            weights, reference = (
-                area[span][: variable.level_count],
-                None if normal is None else variable.physical(normal),
-            )
+            weights = area[span][: variable.level_count]
+            reference = None if normal is None else variable.physical(normal)
             for system, forecast in systems.items():
                 sums.add(system, variable, lead, variable.physical(forecast), truth, reference, weights)
             if own.start == 0 and known[0] == 0:

@@ -31,10 +31,8 @@ class ForecastLayout:
         self.order = list(archive.axes) if "level" in archive.axes else ["level", *archive.axes]
         self.fields = {v.name: find_field(archive, v.name, v.attrs, bool(v.levels)) for v in record.channels.predicted}
         self.levels = self._levels()
-        rows, columns = (
-            match_coordinates(archive.lat, points.grid.lat),
-            match_coordinates(archive.lon, points.grid.lon),
-        )
+        rows = match_coordinates(archive.lat, points.grid.lat)
+        columns = match_coordinates(archive.lon, points.grid.lon)
         # Land is given the index of an extra point that is NaN.
         self.point_at = points.unpack(np.arange(len(points)), land=len(points))[
             np.ix_(rows[rows >= 0], columns[columns >= 0])

@@ -16,10 +16,8 @@ class Verdict(NamedTuple):
 
 def by_lead(scores: pd.DataFrame, variable: str, metric: str) -> pd.DataFrame:
     """Leads by systems. Levels count equally: RMSE is pooled over them, and the other scores are averaged."""
-    rows, power = (
-        scores[(scores.variable == variable) & (scores.metric == metric)],
-        2 if metric == "rmse" else 1,
-    )
+    rows = scores[(scores.variable == variable) & (scores.metric == metric)]
+    power = 2 if metric == "rmse" else 1
     table = rows.assign(value=rows.value**power).pivot_table("value", "lead", "system", sort=False)
     return table ** (1 / power)
 

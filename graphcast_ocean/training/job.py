@@ -45,11 +45,9 @@ def train(
         run, problem = resumed_run(requested, folder) if resuming else new_run(requested)
         edges = connect(run.mesh, problem.record.domain.points, run.manifest.edges)
         run = replace(run, manifest=run.manifest.replace(edges=run.manifest.edges.with_defaults(**edges.scales)))
-        settings, domain, architecture = (
-            problem.experiment.training,
-            problem.record.domain,
-            architecture_of(run),
-        )
+        settings = problem.experiment.training
+        domain = problem.record.domain
+        architecture = architecture_of(run)
         schedule, sampler = Schedule.of(settings), _sampler(run, problem)
         training, validation = _windows(problem, sampler, schedule)
         if settings.init and not resuming:
@@ -140,10 +138,8 @@ def _windows(problem: Problem, sampler: Sampler, schedule: Schedule) -> tuple[li
 
 
 def _ticks_read(problem: Problem, schedule: Schedule, training: list[Starts], validation: Starts) -> np.ndarray:
-    record, rollouts = (
-        problem.record,
-        [*(stage.rollout for stage in schedule.stages), schedule.longest_rollout],
-    )
+    record = problem.record
+    rollouts = [*(stage.rollout for stage in schedule.stages), schedule.longest_rollout]
     windows = zip([*training, validation], rollouts, strict=True)
     return np.unique(
         np.concatenate([record.clock.around(s, 1 - record.channels.history, n).ravel() for s, n in windows])

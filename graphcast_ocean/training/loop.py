@@ -109,16 +109,12 @@ class Trainer:
     def _train(
         self, state: TrainingState, best: float, done: int, checkpoints: Checkpoints, metrics: MetricsLog
     ) -> None:
-        schedule, take_step = (
-            self.schedule,
-            jax.jit(partial(update, self.architecture, self.optimiser), donate_argnums=0),
-        )
+        schedule = self.schedule
+        take_step = jax.jit(partial(update, self.architecture, self.optimiser), donate_argnums=0)
         interval, saved_at, began = _Interval(), time.monotonic(), time.monotonic()
         with progress_bar() as bar, closing(self._batches(done)) as batches:
-            task, upcoming = (
-                bar.add_task("Training", total=schedule.steps, completed=done),
-                next(batches, None),
-            )
+            task = bar.add_task("Training", total=schedule.steps, completed=done)
+            upcoming = next(batches, None)
             for step in range(done + 1, schedule.steps + 1):
                 assert upcoming is not None
                 batch, rate, rollout = upcoming
@@ -134,6 +130,8 @@ class Trainer:
                 if not (saves or step % schedule.log_every == 0 or step == 1):
                     continue
                 line = interval.summary(schedule.batch) | {"learning_rate": rate, "rollout": rollout}
+                if saves and not all(np.isfinite(weight).all() for weight in jax.device_get(state.weights).values()):
+                    raise UserError(f"The weights are not finite after step {step}. Lower training.learning_rate.")
                 if validates:
                     best = self._validate(state.weights, step, best, line)
                     left = (time.monotonic() - began) / (step - done) * (schedule.steps - step)
@@ -164,8 +162,6 @@ class Trainer:
 
     def _validate(self, weights: Weights, step: int, best: float, line: dict[str, float]) -> float:
         """Adds the loss to `line`, and publishes the weights if they are the best so far."""
-        if not all(np.isfinite(weight).all() for weight in jax.device_get(weights).values()):
-            raise UserError(f"The weights are not finite after step {step}. Lower training.learning_rate.")
         if not len(self.validation_starts):
             save_weights(self.folder, weights)
             return best

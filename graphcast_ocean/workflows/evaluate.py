@@ -42,10 +42,8 @@ def evaluate(
     if not isinstance(subject, Model | xr.Dataset) and is_run(Path(subject)):
         subject = load(subject)
     if isinstance(subject, Model):
-        title, verification = (
-            subject.folder.resolve().name,
-            verify_run(subject, data, steps or DEFAULT_STEPS, period, every, parent),
-        )
+        title = subject.folder.resolve().name
+        verification = verify_run(subject, data, steps or DEFAULT_STEPS, period, every, parent)
     elif data is None:
         raise UserError("That is not a run folder. To score a forecast, give the truth as --data.")
     elif period or every > 1 or parent is not None:
