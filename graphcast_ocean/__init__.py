@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from graphcast_ocean.training.experiment import Experiment as Experiment
     from graphcast_ocean.training.job import train as train
     from graphcast_ocean.workflows.evaluate import evaluate as evaluate
+    from graphcast_ocean.workflows.meshing import make_mesh as make_mesh
     from graphcast_ocean.workflows.prepare import prepare as prepare
 
 # Imported on first use, so that `--help` and the loader's worker processes load no JAX.
@@ -23,6 +24,7 @@ _MODULES = {
     "evaluate": "workflows.evaluate",
     "import_deepmind": "model.deepmind",
     "load": "model.model",
+    "make_mesh": "workflows.meshing",
     "open_dataset": "data.opening",
     "prepare": "workflows.prepare",
     "score": "evaluation.forecasts",
