@@ -124,7 +124,7 @@ def _time_axis(
     if len(long_dims) > 1:
         raise UserError(f'The times "{name}" of {origin} run along {long_dims}. Select one series of frames.')
     timeline = Timeline.of(
-        _decoded(xr.Variable("time", variable.values.ravel(), variable.attrs | time_attrs), name, origin)
+        decoded_times(xr.Variable("time", variable.values.ravel(), variable.attrs | time_attrs), name, origin)
     )
     order = np.argsort(timeline.seconds, kind="stable")
     if "valid_time_start" in attrs and "valid_time_stop" in attrs:
@@ -135,7 +135,7 @@ def _time_axis(
     return str(long_dims[0]) if long_dims else None, timeline[order], order
 
 
-def _decoded(times: xr.Variable, name: str, origin: str) -> np.ndarray:
+def decoded_times(times: xr.Variable, name: str, origin: str) -> np.ndarray:
     try:
         dates = xr.coders.CFDatetimeCoder(time_unit="s").decode(times).values
     except (ValueError, OverflowError):

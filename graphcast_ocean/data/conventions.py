@@ -59,6 +59,12 @@ def synonyms(name: str) -> list[str]:
     return [name, *(other for group in _SYNONYMS if name in group for other in group if other != name)]
 
 
+def long_name(name: str, on_pressure_levels: bool) -> str:
+    """The name in ERA5's public archives. A single letter is known only on pressure levels."""
+    groups = (group for group in _SYNONYMS if name in group and (on_pressure_levels or len(name) > 1))
+    return next(groups, (name,))[0]
+
+
 def _called(name: str, attrs: Attributes) -> set[str]:
     return {*synonyms(name), standard_name(attrs)}
 

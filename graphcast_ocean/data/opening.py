@@ -15,15 +15,17 @@ from graphcast_ocean.data.labelled import as_dataset
 from graphcast_ocean.data.masks import with_masks
 from graphcast_ocean.data.merging import merge, shared_timeline
 from graphcast_ocean.data.prepared import is_prepared, open_prepared
-from graphcast_ocean.data.resampling import Regridder, aggregated, coarser_grid
+from graphcast_ocean.data.resampling import aggregated, coarser_grid, regridder_for
 from graphcast_ocean.data.sources import DataSettings, Region, Source
-from graphcast_ocean.data.stores import digest, identity_of, locations, open_location
+from graphcast_ocean.data.stores import digest, identity_of, locations, open_locations
 from graphcast_ocean.data.timeline import Step
 from graphcast_ocean.errors import UserError, nearest_names
 from graphcast_ocean.geometry.grid import COORDINATE_TOLERANCE, Grid
 
 PathLike = str | os.PathLike[str]
 Data = xr.Dataset | xr.DataArray | Archive | Source | PathLike | Sequence[PathLike] | Mapping[str, Any]
+Files = list[tuple[str, xr.Dataset]]
+"""Data sets, each with the name of the file or store that it came from."""
 
 
 def open_dataset(data: Data, **settings: Any) -> xr.Dataset:
@@ -58,8 +60,7 @@ def open_archive(data: Data, grid: Grid | None = None, step: Step | None = None)
     archives = [_aggregated(first, step, settings)]
     for source in others:
         timeline = shared_timeline(list(archives[0].fields.values()))
-        archive = _regridded(_open_source(source), first.grid, source)
-        archives.append(_aggregated(archive, timeline.spacing if timeline else None, source))
+        archives.append(brought_to(_open_source(source), source, first.grid, timeline.spacing if timeline else None))
     merged = merge(archives, " and ".join(archive.name for archive in archives)) if others else archives[0]
     if grid is None and merged.grid.shape != first.grid.shape:
         raise UserError(
@@ -70,28 +71,55 @@ def open_archive(data: Data, grid: Grid | None = None, step: Step | None = None)
 
 
 def _open_source(source: Source) -> Archive:
-    found = list(dict.fromkeys(location for pattern in source.path for location in locations(pattern)))
+    found = _locations_of(source)
     if len(found) == 1 and is_prepared(found[0]):
         return open_prepared(Path(found[0]))
-    time_attrs = {key: text for key, text in (("units", source.time_units), ("calendar", source.calendar)) if text}
-    files, seen = [], set()
-    for location in found:
-        dataset = open_location(location, source)
-        seen |= {str(name) for name in dataset.variables}
+    archive = archive_from(renamed(open_files(source), source), source)
+    description = source.model_dump(include=set(Source.model_fields) - {"cache", "anonymous"})
+    return replace(archive, identity=digest(description, [identity_of(location) for location in found]))
+
+
+def _locations_of(source: Source) -> list[str]:
+    return list(dict.fromkeys(location for pattern in source.path for location in locations(pattern)))
+
+
+def open_files(source: Source) -> Files:
+    return [(_short(location), dataset) for location, dataset in open_locations(_locations_of(source), source)]
+
+
+def renamed(files: Files, source: Source) -> Files:
+    seen = {str(name) for _, dataset in files for name in dataset.variables}
+    _check_known("rename", source.rename, seen, name_of(files, source))
+    result = []
+    for origin, dataset in files:
         renames = {old: new for old, new in source.rename.items() if old in dataset.variables}
         if taken := set(renames.values()) & (set(dataset.variables) - set(renames)):
-            raise UserError(f'rename: {location} already has a "{taken.pop()}".')
-        # A closed file opens again when it is read, so files that are never read hold no handle.
-        with dataset:
-            files.append(archive_of(dataset.rename(renames), _short(location), time_attrs))
-    name = files[0].name if len(files) == 1 else ", ".join(map(_short, source.path[:3]))
-    _check_known("rename", source.rename, seen, name)
-    archive = with_masks(merge(files, name), source)
+            raise UserError(f'rename: {origin} already has a "{taken.pop()}".')
+        dataset = dataset.drop_duplicates(list(dataset.indexes)) if source.drop_duplicates else dataset
+        result.append((origin, dataset.rename(renames)))
+    return result
+
+
+def name_of(files: Files, source: Source) -> str:
+    origins = {origin for origin, _ in files}
+    return origins.pop() if len(origins) == 1 else ", ".join(map(_short, source.path[:3]))
+
+
+def archive_from(files: Files, source: Source) -> Archive:
+    """Merged, masked and converted as the source asks."""
+    name = name_of(files, source)
+    archive = with_masks(
+        merge([archive_of(dataset, origin, source.time_attrs) for origin, dataset in files], name), source
+    )
     for setting in ("variables", "scale", "offset", "units"):
         _check_known(setting, getattr(source, setting) or (), archive.fields, name)
     fields = {name: _converted(archive.fields[name], source) for name in source.variables or archive.fields}
-    description = source.model_dump(include=set(Source.model_fields) - {"cache", "anonymous"})
-    return replace(archive, fields=fields, identity=digest(description, [identity_of(location) for location in found]))
+    return replace(archive, fields=fields)
+
+
+def brought_to(archive: Archive, source: Source, grid: Grid, step: Step | None) -> Archive:
+    """Regridded and aggregated, as far as the source asks for that."""
+    return _aggregated(_regridded(archive, grid, source), step, source)
 
 
 def _short(location: str) -> str:
@@ -132,7 +160,7 @@ def _cropped(archive: Archive, region: Region) -> Archive:
 def _regridded(archive: Archive, grid: Grid, source: Source) -> Archive:
     if source.regrid is None or grid.find_in(archive.lat, archive.lon) is not None:
         return archive
-    regridder = Regridder(archive.grid, grid, source.regrid)
+    regridder = regridder_for(archive.grid, grid, source.regrid)
     if not regridder.covers_target:
         raise UserError(f"{archive.name} has {archive.grid},\nwhich does not cover {grid}.")
     fields = {name: regridder(field) for name, field in archive.fields.items()}

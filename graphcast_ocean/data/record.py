@@ -1,7 +1,9 @@
 """A data set as a model reads it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +11,7 @@ from jaxtyping import Bool, Float
 
 from graphcast_ocean.data.channels import Channels, Variable, size_of, with_spans
 from graphcast_ocean.data.domain import Domain
-from graphcast_ocean.data.field import Archive
+from graphcast_ocean.data.field import Archive, Field
 from graphcast_ocean.data.matching import check_grid, require_field
 from graphcast_ocean.data.merging import shared_timeline
 from graphcast_ocean.data.series import Frames, Series, series_of
@@ -46,6 +48,13 @@ class Record:
             wet = self.domain.mask[self.channels.span([variable])]
             self._series[variable.name] = series_of(variable, self.archive, self.clock, self.domain.points, wet)
         return self._series[variable.name]
+
+    def with_fields(self, fields: Mapping[str, Field]) -> "Record":
+        """A record that reads these variables from other fields, and shares what is known about the rest."""
+        other = copy(self)
+        other.archive = replace(self.archive, fields={**self.archive.fields, **fields})
+        other._series, other._held = {name: own for name, own in self._series.items() if name not in fields}, {}
+        return other
 
     def has(self, variables: Sequence[Variable], ticks: Ticks) -> Bool[np.ndarray, "*time"]:
         return np.all([np.ones(ticks.shape, bool), *(self.series(v).has(ticks) for v in variables)], axis=0)

@@ -1,7 +1,7 @@
 """Fields on another grid or at a longer step, computed as they are read."""
 
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from jaxtyping import Float
@@ -14,6 +14,9 @@ from graphcast_ocean.data.sources import Regridding
 from graphcast_ocean.data.timeline import DAY, Step, Timeline
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.geometry.grid import COORDINATE_TOLERANCE, Grid, match_coordinates
+
+# Global ocean products stop somewhere south of this, at the coast of Antarctica.
+_ANTARCTIC_LATITUDE = -75
 
 
 def coarser_grid(grid: Grid, resolution: float) -> Grid:
@@ -56,7 +59,8 @@ class Regridder:
 
     @property
     def covers_target(self) -> bool:
-        return bool(self.rows.sum(axis=1).all() and self.columns.sum(axis=1).all())
+        needed = (self.target.lat > _ANTARCTIC_LATITUDE) | (not self.target.is_global)
+        return bool(self.rows.sum(axis=1)[needed].all() and self.columns.sum(axis=1).all())
 
     def __call__(self, field: Field) -> Field:
         return replace(
@@ -71,28 +75,52 @@ class Regridder:
         )
 
     def _read(self, field: Field, frames: Index, levels: Index, rows: Index, columns: Index) -> Maps:
-        by_row, by_column = self.rows[rows], self.columns[columns]
-        used_rows, used_columns = np.unique(by_row.indices), np.unique(by_column.indices)
-        by_row, by_column = by_row[:, used_rows], by_column[:, used_columns]
-        where = (
-            levels,
-            match_coordinates(self.source.lat[used_rows], field.lat),
-            match_coordinates(self.source.lon[used_columns], field.lon),
-        )
-        angle = is_angle(field.name, field.attrs)
-        result = np.empty((len(frames), len(levels), len(rows), len(columns)), np.float32)
+        by_row, own_rows = _in_stored_order(self.rows[rows], self.source.lat, field.lat)
+        by_column, own_columns = _in_stored_order(self.columns[columns], self.source.lon, field.lon)
+        where, angle = (levels, own_rows, own_columns), is_angle(field.name, field.attrs)
+        result = np.full((len(frames), len(levels), len(rows), len(columns)), np.nan, np.float32)
         # A frame at a time, since the source may be far larger than the result.
-        for frame, regridded in zip(frames, result, strict=True):
+        for frame, regridded in zip(frames, result, strict=True) if own_rows.size else ():
             maps = field.read_sea(frame[None], *where)[0]
             if is_sea_ice(field.name, field.attrs) and np.isfinite(maps).any():
                 # Open water has no ice, and that counts in the mean.
                 maps = np.where(True if field.sea is None else field.sea[np.ix_(*where)], np.nan_to_num(maps), np.nan)
             for values, out in zip(np.exp(1j * np.deg2rad(maps)) if angle else maps, regridded, strict=True):
-                valid = np.isfinite(values)
-                total, weight = (by_row @ part @ by_column.T for part in (np.where(valid, values, 0), valid))
-                mean = total / np.where(weight > 0, weight, np.nan)
+                mean = mean_of_valid(values, by_row, by_column)
                 out[:] = np.angle(mean, deg=True) % 360 if angle else mean
         return result
+
+
+def regridder_for(source: Grid, target: Grid, method: Regridding) -> Regridder:
+    """The last few are kept: each forecast of a forcing archive, and each step of a coupled run, needs the same."""
+    return _regridder(
+        *(tuple(axis.tolist()) for grid in (source, target) for axis in (grid.lat, grid.lon)), method=method
+    )
+
+
+@lru_cache(maxsize=4)
+def _regridder(*axes: tuple[float, ...], method: Regridding) -> Regridder:
+    return Regridder(Grid(*map(np.array, axes[:2])), Grid(*map(np.array, axes[2:])), method)
+
+
+def mean_of_valid(
+    values: Float[np.ndarray, "rows columns"], by_row: sparse.csr_array, by_column: sparse.csr_array
+) -> Float[np.ndarray, "lat lon"]:
+    valid = np.isfinite(values)
+    if valid.all():
+        total, weight = by_row @ values @ by_column.T, np.outer(by_row.sum(axis=1), by_column.sum(axis=1))
+    else:
+        total, weight = (by_row @ part @ by_column.T for part in (np.where(valid, values, 0), valid))
+    return total / np.where(weight > 0, weight, np.nan)
+
+
+def _in_stored_order(
+    weights: sparse.csr_array, axis: Float[np.ndarray, "m"], stored: Float[np.ndarray, "n"]
+) -> tuple[sparse.csr_array, Index]:
+    """The weights of the cells in use, and where those are stored. Turning the weights spares turning every map."""
+    used = np.unique(weights.indices)
+    positions = match_coordinates(axis[used], stored)
+    return weights[:, used[np.argsort(positions)]], np.sort(positions)
 
 
 def _overlaps(source: Float[np.ndarray, "m+1"], target: Float[np.ndarray, "n+1"]) -> sparse.csr_array:

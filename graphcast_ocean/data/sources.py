@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, model_validator
 
 from graphcast_ocean.data.timeline import Step
 from graphcast_ocean.settings import Location, Names, Settings, as_list, read_toml
@@ -26,6 +26,8 @@ class Source(Settings):
     """The units of a variable after scale and offset."""
     mask: str | dict[str, str] | Literal[False] | None = None
     """A variable that is non-zero where values count, or one for each variable."""
+    drop_duplicates: bool = False
+    """Where a file repeats a time or another coordinate, take the first instead of refusing it."""
     time_units: str | None = None
     calendar: str | None = None
     regrid: Regridding | None = None
@@ -39,12 +41,25 @@ class Source(Settings):
     cache: Location | None = None
     """A folder that keeps whatever has been downloaded."""
 
+    @property
+    def time_attrs(self) -> dict[str, str]:
+        return {key: text for key, text in (("units", self.time_units), ("calendar", self.calendar)) if text}
+
 
 def _as_source(value: Any) -> Any:
     return value if isinstance(value, dict | Source) else {"path": value}
 
 
 AnySource = Annotated[Source, BeforeValidator(_as_source)]
+
+
+class ForcingSource(Source):
+    """Where a forecast's forcing comes from, if not from the data that holds its initial state."""
+
+    lead_offset: int | None = None
+    """For forcing that is itself a forecast: lead k is valid k + lead_offset steps after that forecast's date."""
+    hold_last: NonNegativeInt = 0
+    """For how many further steps its last lead may stand in."""
 
 
 class Region(Settings):

@@ -4,12 +4,15 @@ import asyncio
 import glob
 import hashlib
 import os
+import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, cast
 
 import fsspec
 import numpy as np
+import pandas as pd
 import xarray as xr
 import zarr
 from zarr.abc.store import ByteRequest, Store
@@ -27,10 +30,14 @@ _METADATA_KEYS = (*_ZARR_MARKERS, ".zarray", ".zattrs")
 _ATTEMPTS = 7
 _FIRST_RETRY_SECONDS = 0.05
 _DECODING: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "cache": False, "chunks": None}
+_DATE_RANGE = re.compile(r"\{(\d{8}|\d{4}-\d\d-\d\d)\.\.(\d{8}|\d{4}-\d\d-\d\d)(?:\.\.([1-9]\d*))?\}")
+_OPENING_THREADS = 16
 
 
 def locations(pattern: str) -> list[str]:
     """The files and stores that a file, store, folder, glob or URL stands for."""
+    if dates := _DATE_RANGE.search(pattern):
+        return [location for date in _dates_in(dates) for location in locations(pattern.replace(dates[0], date))]
     if is_url(pattern):
         return [pattern.rstrip("/")]
     path = Path(pattern)
@@ -48,18 +55,35 @@ def locations(pattern: str) -> list[str]:
     return [location for match in matches for location in locations(match)]
 
 
+def _dates_in(written: re.Match[str]) -> list[str]:
+    """A web server cannot be globbed, so `{20240103..20241225..7}` stands for every seventh day."""
+    first, last = (pd.to_datetime(text, errors="coerce") for text in written.group(1, 2))
+    if not first <= last:
+        raise UserError(f"{written[0]} is not a range from an earlier date to a later one.")
+    days = pd.date_range(first, last, freq=f"{written[3] or 1}D")
+    return list(days.strftime("%Y-%m-%d" if "-" in written[1] else "%Y%m%d"))
+
+
 def is_zarr(path: Path) -> bool:
     return any((path / marker).is_file() for marker in _ZARR_MARKERS)
 
 
-def open_location(location: str, source: Source) -> xr.Dataset:
-    """Lazily, with values decoded and times not."""
+def open_locations(found: list[str], source: Source) -> list[tuple[str, xr.Dataset]]:
+    """Each file, store, or group of a store that has only groups: lazily, with values decoded and times not."""
+    # Opening a remote store is mostly waiting. The NetCDF library is not safe in threads.
+    remote = all(is_url(location) and not location.lower().endswith(_NETCDF_SUFFIXES) for location in found)
+    with ThreadPoolExecutor(_OPENING_THREADS if remote else 1) as pool:
+        opened = list(pool.map(lambda location: _open_location(location, source), found))
+    return [(location, dataset) for location, datasets in zip(found, opened, strict=True) for dataset in datasets]
+
+
+def _open_location(location: str, source: Source) -> list[xr.Dataset]:
     try:
         if is_url(location):
             return _open_remote(location, source)
         if Path(location).is_dir():
             return _open_zarr(_GuardedStore(LocalStore(location, read_only=True)))
-        return _open_netcdf(location)
+        return [_open_netcdf(location)]
     except UserError:
         raise
     except Exception as error:  # Every format and every cloud client has errors of its own.
@@ -74,10 +98,12 @@ def _open_netcdf(path: str) -> xr.Dataset:
     stored = sum(v.size * np.dtype(v.encoding.get("dtype", v.dtype)).itemsize for v in dataset.variables.values())
     if classic and Path(path).stat().st_size < stored:
         raise UserError(f"{path} is cut short: its header promises {stored:,} bytes of values. Download it again.")
+    # A closed file opens again when it is read, so files that are never read hold no handle.
+    dataset.close()
     return dataset
 
 
-def _open_remote(url: str, source: Source) -> xr.Dataset:
+def _open_remote(url: str, source: Source) -> list[xr.Dataset]:
     # Anonymous first, so that a public bucket needs no setting and starts no search for credentials.
     if source.anonymous is None and not url.startswith("http"):
         try:
@@ -87,13 +113,14 @@ def _open_remote(url: str, source: Source) -> xr.Dataset:
     options = _storage_options(url, source)
     if url.lower().endswith(_NETCDF_SUFFIXES):
         cache = {"cache_storage": source.cache or str(cache_folder("downloads")), "check_files": True}
-        return _open_netcdf(fsspec.open_local(f"filecache::{url}", filecache=cache, **{url.split(":")[0]: options}))
+        return [_open_netcdf(fsspec.open_local(f"filecache::{url}", filecache=cache, **{url.split(":")[0]: options}))]
     store = _GuardedStore(FsspecStore.from_url(url, options, read_only=True), attempts=_ATTEMPTS)
-    dataset = _open_zarr(store)
+    datasets = _open_zarr(store)
     if source.cache:
         # A store that has grown since gets a fresh cache, because its last chunks have changed.
-        store.cache = LocalStore(Path(source.cache) / digest(url, dict(dataset.sizes), dataset.attrs))
-    return dataset
+        extent = [part for dataset in datasets for part in (dict(dataset.sizes), dataset.attrs)]
+        store.cache = LocalStore(Path(source.cache) / digest(url, *extent))
+    return datasets
 
 
 def _storage_options(url: str, source: Source) -> dict[str, Any]:
@@ -105,12 +132,16 @@ def _storage_options(url: str, source: Source) -> dict[str, Any]:
     return {}
 
 
-def _open_zarr(store: "_GuardedStore") -> xr.Dataset:
-    group = zarr.open_group(store, mode="r")
-    consolidated = group.metadata.consolidated_metadata is not None
-    dataset = xr.open_dataset(
-        cast(Any, store), engine="zarr", consolidated=consolidated, zarr_format=group.metadata.zarr_format, **_DECODING
-    )
+def _open_zarr(store: "_GuardedStore") -> list[xr.Dataset]:
+    root = zarr.open_group(store, mode="r")
+    # OceanBench's stores have a group for each variable.
+    groups = [] if any(root.array_keys()) else [group for _, group in sorted(root.groups())]
+    layout = {"consolidated": root.metadata.consolidated_metadata is not None, "zarr_format": root.metadata.zarr_format}
+    return [_open_group(store, group, layout) for group in groups or [root]]
+
+
+def _open_group(store: "_GuardedStore", group: zarr.Group, layout: dict[str, Any]) -> xr.Dataset:
+    dataset = xr.open_dataset(cast(Any, store), engine="zarr", group=group.path or None, **layout, **_DECODING)
     for name, array in group.arrays():
         variable = dataset.variables[name]
         missing = [variable.encoding.get(key) for key in ("_FillValue", "missing_value")]
@@ -120,7 +151,7 @@ def _open_zarr(store: "_GuardedStore") -> xr.Dataset:
         # Writers leave out chunks that hold only the fill value. That is harmless in a mask or an axis, and
         # is caught later where it reads as missing; in a series it would pass for data.
         if not reads_as_missing and any("time" in str(dim).lower() for dim in variable.dims) and variable.ndim > 2:
-            store.complete_arrays.add(name)
+            store.complete_arrays += (f"{array.path}/",)
     return dataset
 
 
@@ -131,7 +162,7 @@ class _GuardedStore(WrapperStore[Store]):
         super().__init__(store)
         self.attempts = attempts
         self.cache: LocalStore | None = None
-        self.complete_arrays: set[str] = set()
+        self.complete_arrays: tuple[str, ...] = ()
 
     async def get(self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None) -> Buffer | None:
         is_chunk = not key.endswith(_METADATA_KEYS)
@@ -139,7 +170,7 @@ class _GuardedStore(WrapperStore[Store]):
         if self.cache and is_chunk and (cached := await self.cache.get(cache_key, prototype)) is not None:
             return cached
         value = await self._get_with_retries(key, prototype, byte_range)
-        if value is None and is_chunk and key.split("/")[0] in self.complete_arrays:
+        if value is None and is_chunk and key.startswith(self.complete_arrays):
             raise UserError(f"the chunk {key} is absent.")
         if self.cache and is_chunk and value is not None:
             await self.cache.set(cache_key, value)

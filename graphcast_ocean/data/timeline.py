@@ -121,6 +121,13 @@ class Timeline:
         """Whole units since 1970. Daily frames stamped at noon and at midnight have the same ticks."""
         return self.months if unit == "month" else self.seconds // DAY if unit == "day" else self.seconds
 
+    def after(self, steps: Int[np.ndarray, "#time"], step: Step) -> "Timeline":
+        """So many steps after each stamp. Whole months end on the first of the month."""
+        if step.months:
+            starts = [self.month_start(int(month)) for month in self.months + steps * step.months]
+            return Timeline(np.array(starts), self.calendar)
+        return Timeline(self.seconds + steps * step.seconds, self.calendar)
+
     def find(self, ticks: Ticks, unit: Unit) -> Int[np.ndarray, "*time"]:
         """The frame at each tick, or −1."""
         own = self.ticks(unit)
@@ -208,6 +215,15 @@ class Clock:
 
     def label(self, tick: int) -> str:
         return self.stamps(np.array([tick])).label(0)
+
+    def period(self, tick: int) -> str:
+        """The month, the day or the instant that a frame stands for."""
+        return self.label(tick)[: self.period_length]
+
+    @property
+    def period_length(self) -> int | None:
+        """How much of a written time tells one frame from another."""
+        return {"month": 7, "day": 10}.get(self.unit)
 
     def years(self, ticks: Ticks) -> Float[np.ndarray, "*time"]:
         """Years since 1970. A monthly or daily frame stands at its middle, wherever it is stamped."""
