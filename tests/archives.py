@@ -1,8 +1,9 @@
-"""Small stores with the names, types, chunking and quirks of ARCO-OCEAN and of ERA5's public archives."""
+"""Small stores with the names, types, chunking and quirks of ARCO-OCEAN, ERA5's archives and OceanBench's inputs."""
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+import zarr
 from numcodecs import Blosc
 
 from graphcast_ocean.data.sample_ocean import ARCO_DEPTHS, sample_ocean
@@ -62,3 +63,48 @@ def era5(path, layout):
         data = data.reindex(time=pd.date_range("1999-12-30", "2000-01-09", freq="h"))
         data.attrs = {"valid_time_start": "2000-01-01", "valid_time_stop": "2000-01-02"}
     data.to_zarr(path, zarr_format=2)
+
+
+IFS_NAMES = {
+    "2t": "sotemair", "2d": "sotemhum", "10u": "sowinu10", "10v": "sowinv10", "sp": "sp",
+    "ssrd": "sosudosw", "strd": "sosudolw", "tp": "sowaprec",
+}  # fmt: skip
+
+
+def _finer(data, lat, lon):
+    """Each cell as 3 × 3, so that averaging gives the cell's value back."""
+    turned = (np.asarray(lon) + 180 / len(data.lon)) % 360 - 180 / len(data.lon)
+    return data.sel(lat=lat, lon=turned, method="nearest").assign_coords(lat=lat, lon=lon).drop_encoding()
+
+
+def _grouped(dataset, path, **encoding):
+    for name, array in dataset.items():
+        chunks = (*[1] * (array.ndim - 2), *array.shape[-2:])
+        encodings = {name: {"chunks": chunks, "dtype": "f4", **encoding}}
+        dataset[[name]].to_zarr(path, group=name, mode="a", zarr_format=2, consolidated=False, encoding=encodings)
+    zarr.consolidate_metadata(path)
+
+
+def glo12(folder, state, wednesday):
+    """The nowcast of one week, from daily frames in ARCO-OCEAN's layout that end on the day before."""
+    third = np.float32(120 / len(state.lon))
+    week = state[["thetao", "so", "uo", "vo", "zos"]].swap_dims(level="depth").drop_vars("level")
+    week = _finer(week, np.arange(-80, 91, third, "f4"), np.arange(-180, 180, third, "f4"))
+    week = week.reindex(depth=np.sort(np.float32([*week.depth, 1.541375, 5727.917])), method="nearest")
+    noons = pd.date_range(end=pd.Timestamp(wednesday) - pd.Timedelta(hours=12), periods=week.sizes["time"])
+    week = week.assign_coords(time=noons).rename(lat="latitude", lon="longitude")
+    week.time.encoding["units"] = "hours since 1950-01-01"
+    _grouped(week, folder / f"glo12_rg_1d-m_nwct_R{pd.Timestamp(wednesday):%Y%m%d}.zarr", _FillValue=9.96921e36)
+
+
+def ifs(folder, forcing, tuesday):
+    """One forecast, from ten daily frames in ARCO-OCEAN's names and units of which the first is the Tuesday's."""
+    third = 120 / len(forcing.lon)
+    days = forcing[list(IFS_NAMES)].drop_attrs()
+    days = days.assign(ssrd=days.ssrd / 86400, strd=days.strd / 86400, tp=days.tp * 1000 / 86400).rename(IFS_NAMES)
+    days = _finer(
+        days.assign(somslpre=days.sp, strd=days.sosudolw + 3), np.arange(90, -91, -third), np.arange(0, 360, third)
+    )
+    days = days.rename(time="lead_day_index").assign_coords(lead_day_index=np.arange(10))
+    days = days.expand_dims(first_day_datetime=[pd.Timestamp(tuesday)])
+    _grouped(days, folder / f"ifs_forcing_rg_forecasts_R{pd.Timestamp(tuesday):%Y%m%d}.zarr")

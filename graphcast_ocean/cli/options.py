@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -30,3 +30,15 @@ def data_settings(paths: list[str] | None, sources: Path | None) -> "DataSetting
     if bool(paths) == bool(sources):
         raise UserError("Give the data either by its path or as --sources FILE.toml.")
     return DataSettings.read(sources) if sources else DataSettings.parse({"path": paths})
+
+
+def forcing_settings(paths: list[str] | None, sources: Path | None) -> Any:
+    """The `[forcing]` table of the sources file, with `paths` in place of its own; None if there is neither."""
+    from graphcast_ocean.data.sources import ForcingSource
+    from graphcast_ocean.settings import read_toml
+
+    table = read_toml(sources).get("forcing") if sources else None
+    if sources is None or table is None:
+        return paths
+    source = ForcingSource.parse(table, sources.parent)
+    return source.replace(path=ForcingSource.parse({"path": paths}).path) if paths else source

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from graphcast_ocean.data.channels import Variable, with_spans
+from graphcast_ocean.data.channels import Channels, Variable, with_spans
 from graphcast_ocean.data.conventions import physical_bounds
 from graphcast_ocean.data.forcings import COMPUTED
 from graphcast_ocean.data.record import Record
@@ -39,7 +39,7 @@ def _find_start(record: Record, start: Any) -> int:
     if text == "latest":
         return _latest(record)
     # Whatever hour or day is asked for, a daily or monthly frame stands for its whole day or month.
-    period = text[: {"month": 7, "day": 10}.get(clock.unit)]
+    period = text[: clock.period_length]
     line.within(text, text)
     frames = np.flatnonzero(line.within(period, period))
     if len(frames) == 1 or (len(frames) and line.label(frames[0]) in (text, f"{text}:00")):
@@ -61,24 +61,41 @@ def _latest(record: Record) -> int:
     raise UserError(f"No frame of {record.archive.name} has the whole state.")
 
 
+def stored_forcing(channels: Channels) -> list[Variable]:
+    return [variable for variable in channels.of("forcing") if variable.name not in COMPUTED]
+
+
 def check_inputs(sampler: Sampler, statistics: Statistics | None, starts: Starts, steps: int) -> None:
     """Reads all that the forecast will. With `statistics`, also compares the size of each field with training."""
-    record, channels, around = sampler.record, sampler.record.channels, sampler.record.clock.around
-    forcing = [variable for variable in channels.of("forcing") if variable.name not in COMPUTED]
-    history = np.unique(around(starts, 1 - channels.history, 0))
-    future = np.unique(around(starts, 1, steps))
-    past = [*channels.of("state"), *(variable for variable in forcing if variable.with_history)]
-    for variable in [*past, *forcing]:
+    record = sampler.record
+    for variable in [*record.channels.of("state"), *stored_forcing(record.channels)]:
         record.series(variable)
+    check_history(record, statistics, starts)
+    check_drivers(sampler, statistics, np.unique(record.clock.around(starts, 1, steps)))
+
+
+def check_times(record: Record, starts: Starts) -> tuple[list[Variable], Ticks]:
+    """That the data has the input frames of these starts, without reading them. Returns their variables and times."""
+    channels = record.channels
+    history = np.unique(record.clock.around(starts, 1 - channels.history, 0))
+    past = [*channels.of("state"), *(variable for variable in stored_forcing(channels) if variable.with_history)]
     if not (present := record.has(past, history)).all():
         raise UserError(
             f"The model reads {channels.history} frames {channels.step} apart, ending at the start, but "
             f"{record.archive.name} lacks {record.clock.label(history[~present][0])}."
         )
-    _check_frames(record, past, history, statistics, "")
-    _check_frames(record, forcing, future, statistics, "forcing")
+    return past, history
+
+
+def check_history(record: Record, statistics: Statistics | None, starts: Starts) -> None:
+    _check_frames(record, *check_times(record, starts), statistics, "")
+
+
+def check_drivers(sampler: Sampler, statistics: Statistics | None, ticks: Ticks) -> None:
+    channels = sampler.record.channels
+    _check_frames(sampler.record, stored_forcing(channels), ticks, statistics, "forcing")
     if sampler.parent:
-        _check_frames(sampler.parent, channels.of("state"), future, None, "boundary")
+        _check_frames(sampler.parent, channels.of("state"), ticks, None, "boundary")
 
 
 def _check_frames(
@@ -114,8 +131,10 @@ def _check_size(record: Record, variable: Variable, ticks: Ticks, frames: np.nda
         wrong = (sizes > _SIZE_MARGIN * loudest) | ((sizes < quietest / _SIZE_MARGIN) & ~switched_off)
     if wrong.any():
         time, channel = np.argwhere(wrong)[0]
+        series = record.series(variable)
+        origin = series.match.field.origin if isinstance(series, StoredSeries) else record.archive.name
         raise UserError(
-            f"{variable.describe(channel)} at {record.clock.label(ticks[time])} in {record.archive.name} has values of "
+            f"{variable.describe(channel)} at {record.clock.label(ticks[time])} in {origin} has values of "
             f"about {sizes[time, channel]:.3g}, but the model learnt from "
             f"{quietest[channel]:.3g} to {loudest[channel]:.3g}"
             f" {variable.attrs.get('units', '')}".rstrip()

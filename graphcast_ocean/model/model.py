@@ -1,28 +1,40 @@
 """A trained or imported model, ready to forecast."""
 
 import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
+import numpy as np
 import xarray as xr
 
+from graphcast_ocean.data.domain import Domain
 from graphcast_ocean.data.opening import Data
 from graphcast_ocean.data.record import Record
 from graphcast_ocean.data.samples import Sampler, Starts, parent_record
 from graphcast_ocean.data.sources import DataSettings
-from graphcast_ocean.errors import UserError
+from graphcast_ocean.data.supplied import Supply
+from graphcast_ocean.errors import UserError, nearest_names
+from graphcast_ocean.model import submission
 from graphcast_ocean.model.assembly import architecture_of, domain_for, forecaster_of, open_for, workload_of
+from graphcast_ocean.model.driven import ForecastForcing, forced_by_series, forcing_attributes
 from graphcast_ocean.model.forecaster import Forecaster
 from graphcast_ocean.model.inputs import check_inputs, find_starts
-from graphcast_ocean.model.output import ForecastLayout, check_destination
-from graphcast_ocean.model.rollout import Rollout
+from graphcast_ocean.model.layouts import native_layout, weatherbench_layout
+from graphcast_ocean.model.output import SOURCE, check_destination, in_memory, write
+from graphcast_ocean.model.rollout import Frames, Rollout
 from graphcast_ocean.model.run import WEIGHTS, Run, load_weights
+from graphcast_ocean.model.stepper import Stepper
 from graphcast_ocean.parallel.compilation import use_compilation_cache
 from graphcast_ocean.parallel.policy import Policy, Precision
 
 # Starts are forecast together up to this many values in the network's widest array.
 _BATCH_VALUES, _LARGEST_BATCH = 1 << 22, 16
+# What a stepper is prepared for; it may take any number.
+_COUPLED_STEPS = 10
+Format = Literal["native", "oceanbench", "weatherbench"]
+_LAYOUTS = {"native": native_layout, "oceanbench": submission.oceanbench_layout, "weatherbench": weatherbench_layout}
 
 
 class Model:
@@ -34,7 +46,7 @@ class Model:
         if {name: weight.shape for name, weight in weights.items()} != self.architecture.shapes():
             raise UserError(f"{folder / WEIGHTS} holds the weights of another network.")
         self.weights = jax.device_put(weights)
-        self._forecasters: dict[Policy, Forecaster] = {}
+        self._forecasters: dict[tuple[Domain, Policy], Forecaster] = {}
 
     def __repr__(self) -> str:
         names = ", ".join(variable.name for variable in self.run.channels.predicted)
@@ -43,30 +55,78 @@ class Model:
     def forecast(
         self,
         data: Data,
-        start: Any = "latest",
-        steps: int = 1,
+        start: Any = None,
+        steps: int | None = None,
         *,
         out: str | os.PathLike[str] | None = None,
+        format: Format = "native",
         overwrite: bool = False,
+        forcing: Data | None = None,
+        lead_offset: int | None = None,
+        hold_last: int | None = None,
         parent: Data | None = None,
         hold_boundary: bool = False,
         check_sizes: bool = True,
     ) -> xr.Dataset:
         """Forecasts `steps` steps from `start`, the time of the last input frame, or from a list of such times.
 
+        By default that is one step from "latest"; for the format "oceanbench", its ten days from its 52 starts.
         With `out`, a .zarr or .nc path, each step goes to disk as it is made and the result is opened lazily.
+        The forcing is read from `forcing`, or else from `data`. If it holds forecasts, each start takes the latest
+        that was issued by then; see `ForcingSource` for `lead_offset` and `hold_last`.
         A regional model takes its rim from `parent` (by default from `data`, if it was trained with a parent),
         or keeps it fixed with `hold_boundary`.
         """
+        if format not in _LAYOUTS:
+            raise UserError(f'There is no format "{format}". Nearest: {nearest_names(format, _LAYOUTS)}.')
+        if forcing is None and (lead_offset is not None or hold_last):
+            raise UserError("lead_offset and hold_last describe a forcing source, but none is given (--forcing).")
         if out is not None:
             check_destination(Path(out), overwrite)
+        if submitting := format == "oceanbench":
+            submission.submitted_variables(self.run.channels)
+        steps = _at_least_one((submission.STEPS if submitting else 1) if steps is None else steps)
         sampler = self.sampler(data, parent, hold_boundary)
-        rollout = self.rollout(sampler, find_starts(sampler.record, start), steps, check_sizes)
-        layout = ForecastLayout(sampler.record, rollout.starts, steps, self._attributes())
+        starts = find_starts(
+            sampler.record, (submission.STARTS if submitting else "latest") if start is None else start
+        )
+        layout = _LAYOUTS[format](sampler.record, starts, steps)
+        supply = (
+            None if forcing is None else Supply(forcing, sampler.record, lead_offset=lead_offset, hold_last=hold_last)
+        )
+        frames: Iterable[Frames]
+        if supply and supply.issues:
+            frames = self._start_by_start(ForecastForcing.plan(sampler, supply, starts, steps), check_sizes)
+        else:
+            frames = self.rollout(forced_by_series(sampler, supply) if supply else sampler, starts, steps, check_sizes)
+        layout.frame.attrs = self._attributes() | forcing_attributes(sampler.record, supply, announce=submitting)
         if out is None:
-            return layout.in_memory(rollout)
-        layout.write(Path(out), rollout)
+            return in_memory(layout, frames)
+        write(layout, Path(out), frames)
         return xr.open_dataset(out)
+
+    def _start_by_start(self, forcing: ForecastForcing, check_sizes: bool) -> Iterator[Frames]:
+        """Starts whose forecasts overlap in time are forced differently there, so they cannot share a sampler."""
+        for position, (sampler, start) in enumerate(forcing):
+            for frames in self.rollout(sampler, start, forcing.steps, check_sizes):
+                yield frames._replace(starts=slice(position, position + 1))
+
+    def stepper(
+        self,
+        data: Data,
+        start: Any = "latest",
+        *,
+        parent: Data | None = None,
+        hold_boundary: bool = False,
+        check_sizes: bool = True,
+    ) -> Stepper:
+        """A forecast that the caller moves on and supplies with forcing. `data` gives only the initial state."""
+        sampler = self.sampler(data, parent, hold_boundary)
+        if np.ndim(start):
+            raise UserError("A stepper has one start. Make one stepper for each.")
+        model = self.architecture, self.weights, self._forecaster(sampler.record.domain, 1, _COUPLED_STEPS)
+        sizes = self.run.statistics if check_sizes else None
+        return Stepper(model, sampler, int(find_starts(sampler.record, start)[0]), sizes)
 
     def sampler(self, data: Data, parent: Data | None = None, hold_boundary: bool = False) -> Sampler:
         run = self.run
@@ -80,27 +140,37 @@ class Model:
         return Sampler(record, run.cycle, parent_record(record, archive if parent is None else open_for(run, parent)))
 
     def rollout(self, sampler: Sampler, starts: Starts, steps: int, check_sizes: bool = True) -> Rollout:
-        if steps < 1:
-            raise UserError(f"A forecast needs at least 1 step, not {steps}.")
-        check_inputs(sampler, self.run.statistics if check_sizes else None, starts, steps)
+        check_inputs(sampler, self.run.statistics if check_sizes else None, starts, _at_least_one(steps))
         domain, widest = sampler.record.domain, max(self.architecture.width, self.architecture.inputs)
         batch = max(1, min(len(starts), _LARGEST_BATCH, _BATCH_VALUES // (len(domain.points) * widest)))
-        calls = steps * -(-len(starts) // batch)
+        forecaster = self._forecaster(domain, batch, steps * -(-len(starts) // batch))
+        return Rollout(self.architecture, self.weights, forecaster, sampler, starts, steps, batch)
+
+    def _forecaster(self, domain: Domain, batch: int, calls: int) -> Forecaster:
+        """The last one is kept, since building its graph can take longer than a forecast."""
         policy = Policy(precision=self.precision, keep_products=False, layer_group=1)
         policy = policy.resolved(workload_of(self.run, domain, batch, calls))
-        if policy not in self._forecasters or self.run.domain is None:
-            self._forecasters = {policy: forecaster_of(self.run, domain, policy)}
-        return Rollout(self.architecture, self.weights, self._forecasters[policy], sampler, starts, steps, batch)
+        if (domain, policy) not in self._forecasters:
+            self._forecasters = {(domain, policy): forecaster_of(self.run, domain, policy)}
+        return self._forecasters[domain, policy]
 
     def _attributes(self) -> dict[str, Any]:
         manifest = self.run.manifest
         attrs: dict[str, Any] = {
-            "source": f"graphcast-ocean run {self.folder.resolve().name}",
+            "Conventions": "CF-1.11",
+            "step": manifest.channels.step,
+            "source": f"{SOURCE} {self.folder.resolve().name}",
             **manifest.credits,
         }
         if period := manifest.training.get("resolved", {}).get("split", {}).get("train"):
             attrs["training_period"] = "/".join(period)
         return attrs | ({"boundary_cells": manifest.channels.boundary} if manifest.channels.boundary else {})
+
+
+def _at_least_one(steps: int) -> int:
+    if steps < 1:
+        raise UserError(f"A forecast needs at least 1 step, not {steps}.")
+    return steps
 
 
 def load(folder: str | os.PathLike[str], precision: Precision | None = None) -> Model:
