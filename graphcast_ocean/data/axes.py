@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-import cf_xarray  # noqa: F401  (registers the `cf` accessor)
 import numpy as np
 import xarray as xr
 
 from graphcast_ocean.console import log
 from graphcast_ocean.data.field import ONLY, Archive, Field, Index, Maps, as_slice, naming_failures
+from graphcast_ocean.data.roles import Roles, with_roles
 from graphcast_ocean.data.timeline import Timeline
 from graphcast_ocean.data.vertical import Levels
 from graphcast_ocean.errors import UserError
@@ -59,12 +59,12 @@ class _Stored:
 def archive_of(dataset: xr.Dataset, origin: str, time_attrs: dict[str, str] | None = None) -> Archive:
     """`time_attrs` supply or correct the units and calendar of the time axis."""
     named = dataset.set_coords([name for name in ("datetime", "depth") if name in dataset and dataset[name].ndim < 3])
-    labelled = xr.Dataset(coords=named.coords).cf.guess_coord_axis()
-    lat, lon = (_horizontal(labelled, axis, origin) for axis in ("latitude", "longitude"))
+    labelled, known = with_roles(xr.Dataset(coords=named.coords))
+    lat, lon = (_horizontal(labelled, known, axis, origin) for axis in ("latitude", "longitude"))
     if lat.dims == lon.dims:
         raise UserError(f"{origin} holds a list of points, not a latitude–longitude grid. Regrid it first.")
-    time_dim, timeline, frame_order = _time_axis(labelled, dataset.attrs, origin, time_attrs or {})
-    verticals = _vertical_axes(labelled, {*lat.dims, *lon.dims, time_dim})
+    time_dim, timeline, frame_order = _time_axis(labelled, known, dataset.attrs, origin, time_attrs or {})
+    verticals = _vertical_axes(labelled, known, {*lat.dims, *lon.dims, time_dim})
     fields: dict[str, Field] = {}
     axes: dict[str, str] = {}
     for name, array in dataset.data_vars.items():
@@ -95,8 +95,8 @@ def archive_of(dataset: xr.Dataset, origin: str, time_attrs: dict[str, str] | No
     return Archive(origin, lat.values, lon.values, fields, axes, dataset.attrs)
 
 
-def _horizontal(labelled: xr.Dataset, axis: str, origin: str) -> xr.DataArray:
-    found = [labelled[name] for name in labelled.cf.coordinates.get(axis, [])]
+def _horizontal(labelled: xr.Dataset, known: Roles, axis: str, origin: str) -> xr.DataArray:
+    found = [labelled[name] for name in known.get(axis, [])]
     if lines := [array for array in found if array.ndim == 1]:
         return max(lines, key=lambda array: array.name in labelled.dims)
     if found:
@@ -108,11 +108,11 @@ def _horizontal(labelled: xr.Dataset, axis: str, origin: str) -> xr.DataArray:
 
 
 def _time_axis(
-    labelled: xr.Dataset, attrs: dict[Any, Any], origin: str, time_attrs: dict[str, str]
+    labelled: xr.Dataset, known: Roles, attrs: dict[Any, Any], origin: str, time_attrs: dict[str, str]
 ) -> tuple[str | None, Timeline | None, Index]:
     """The dimension (None for a scalar time), its stamps in ascending order, and where each is stored."""
     # Where there are several, these say when a frame is valid and `time` is an offset or a forecast's start.
-    names = ["datetime", "valid_time", "time", *labelled.cf.coordinates.get("time", [])]
+    names = ["datetime", "valid_time", "time", *known.get("time", [])]
     names += [name for name, array in labelled.coords.items() if " since " in str(array.attrs.get("units"))]
     name = next((name for name in names if name in labelled.coords), None)
     if name is None:
@@ -149,8 +149,8 @@ def decoded_times(times: xr.Variable, name: str, origin: str) -> np.ndarray:
     return dates
 
 
-def _vertical_axes(labelled: xr.Dataset, other_dims: set[Any]) -> dict[str, Levels]:
-    names = [*labelled.cf.coordinates.get("vertical", []), *labelled.cf.axes.get("Z", [])]
+def _vertical_axes(labelled: xr.Dataset, known: Roles, other_dims: set[Any]) -> dict[str, Levels]:
+    names = [*known.get("vertical", []), *known.get("Z", [])]
     names += [name for name, array in labelled.coords.items() if _units(array) in _HECTOPASCALS | _METRES]
     names += [name for name in ("depth", "level") if name in labelled.coords]
     found: dict[str, Levels] = {}

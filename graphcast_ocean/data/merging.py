@@ -122,15 +122,19 @@ class _Mosaic:
     lon: np.ndarray
 
     def __call__(self, frames: Index, levels: Index, rows: Index, columns: Index) -> Maps:
-        values = np.full((len(frames), len(levels), len(rows), len(columns)), np.nan, np.float32)
         numbers, own_frames, own_levels = self.table[:, frames][:, :, levels]
+        values = np.empty((len(frames), len(levels), len(rows), len(columns)), np.float32)
+        values[numbers < 0] = np.nan
         for number in np.unique(numbers[numbers >= 0]):
             piece, owned = self.pieces[number], numbers == number
             at_times, at_levels = np.flatnonzero(owned.any(axis=1)), np.flatnonzero(owned.any(axis=0))
-            values[np.ix_(at_times, at_levels)] = piece.read_sea(
+            maps = piece.read_sea(
                 own_frames[at_times, at_levels[0]],
                 own_levels[at_times[0], at_levels],
                 match_coordinates(self.lat[rows], piece.lat),
                 match_coordinates(self.lon[columns], piece.lon),
             )
+            if owned.all():
+                return maps.astype(np.float32, copy=False)
+            values[np.ix_(at_times, at_levels)] = maps
         return values

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import product
 
 import numpy as np
 from jaxtyping import Float
@@ -17,6 +18,7 @@ from graphcast_ocean.geometry.grid import COORDINATE_TOLERANCE, Grid, match_coor
 
 # Global ocean products stop somewhere south of this, at the coast of Antarctica.
 _ANTARCTIC_LATITUDE = -75
+_CELLS_PER_READ = 1 << 24
 
 
 def coarser_grid(grid: Grid, resolution: float) -> Grid:
@@ -77,17 +79,20 @@ class Regridder:
     def _read(self, field: Field, frames: Index, levels: Index, rows: Index, columns: Index) -> Maps:
         by_row, own_rows = _in_stored_order(self.rows[rows], self.source.lat, field.lat)
         by_column, own_columns = _in_stored_order(self.columns[columns], self.source.lon, field.lon)
-        where, angle = (levels, own_rows, own_columns), is_angle(field.name, field.attrs)
         result = np.full((len(frames), len(levels), len(rows), len(columns)), np.nan, np.float32)
-        # A frame at a time, since the source may be far larger than the result.
-        for frame, regridded in zip(frames, result, strict=True) if own_rows.size else ():
-            maps = field.read_sea(frame[None], *where)[0]
+        if not own_rows.size:
+            return result
+        # A frame and a few levels at a time, since the source may be far larger than the result.
+        angle, count = is_angle(field.name, field.attrs), max(1, _CELLS_PER_READ // (own_rows.size * own_columns.size))
+        for time, first in product(range(len(frames)), range(0, len(levels), count)):
+            where = levels[first : first + count], own_rows, own_columns
+            maps = field.read_sea(frames[time, None], *where)[0]
             if is_sea_ice(field.name, field.attrs) and np.isfinite(maps).any():
                 # Open water has no ice, and that counts in the mean.
                 maps = np.where(True if field.sea is None else field.sea[np.ix_(*where)], np.nan_to_num(maps), np.nan)
-            for values, out in zip(np.exp(1j * np.deg2rad(maps)) if angle else maps, regridded, strict=True):
+            for level, values in enumerate(np.exp(1j * np.deg2rad(maps)) if angle else maps, first):
                 mean = mean_of_valid(values, by_row, by_column)
-                out[:] = np.angle(mean, deg=True) % 360 if angle else mean
+                result[time, level] = np.angle(mean, deg=True) % 360 if angle else mean
         return result
 
 
@@ -106,7 +111,8 @@ def _regridder(*axes: tuple[float, ...], method: Regridding) -> Regridder:
 def mean_of_valid(
     values: Float[np.ndarray, "rows columns"], by_row: sparse.csr_array, by_column: sparse.csr_array
 ) -> Float[np.ndarray, "lat lon"]:
-    valid = np.isfinite(values)
+    # With float64 weights, SciPy would first copy the whole map to float64.
+    by_row, valid = by_row.astype(np.float32), np.isfinite(values)
     if valid.all():
         total, weight = by_row @ values @ by_column.T, np.outer(by_row.sum(axis=1), by_column.sum(axis=1))
     else:
