@@ -43,6 +43,16 @@ class Grid:
         rows = round(180 / spacing)
         return cls(np.linspace(-90, 90, rows + 1), np.arange(2 * rows) * (180 / rows))
 
+    @classmethod
+    def covering(cls, lat: tuple[float, float], lon: tuple[float, float], spacing: float, most_cells: int) -> Self:
+        """Cells that fill a box from south to north and west to east, coarser than `spacing` if they must be."""
+        height, width = lat[1] - lat[0], round(lon[1] - lon[0], 9) % 360 or 360
+        spacing = max(spacing, np.sqrt(height * width / most_cells))
+        rows, columns = (max(2, round(side / spacing)) for side in (height, width))
+        return cls.from_coordinates(
+            lat[0] + (np.arange(rows) + 0.5) * height / rows, lon[0] + (np.arange(columns) + 0.5) * width / columns
+        )
+
     def __str__(self) -> str:
         west = float(wrapped(self.lon[0])) if self.lon[0] >= 180 else self.lon[0]
         return (
@@ -64,7 +74,25 @@ class Grid:
 
     @property
     def is_global(self) -> bool:
-        return self.is_periodic and bool(90 - min(-self.lat[0], self.lat[-1]) <= 1.01 * np.diff(self.lat).max())
+        return all(self.reaches_poles)
+
+    @property
+    def reaches_poles(self) -> tuple[bool, bool]:
+        """Whether the first row surrounds the south pole, and the last the north pole."""
+        south, north = 90 - np.array([-self.lat[0], self.lat[-1]]) <= 1.01 * np.diff(self.lat).max()
+        return self.is_periodic and bool(south), self.is_periodic and bool(north)
+
+    @property
+    def box(self) -> tuple[tuple[float, float], tuple[float, float]]:
+        """South and north, then west and east."""
+        (south, north), west = self.reaches_poles, self.lon_bounds[0]
+        lat = -90 if south else self.lat_bounds[0], 90 if north else self.lat_bounds[-1]
+        return lat, (west, west + 360 if self.is_periodic else self.lon_bounds[-1])
+
+    @property
+    def centres(self) -> tuple[Float[np.ndarray, "lat lon"], Float[np.ndarray, "lat lon"]]:
+        lat, lon = np.meshgrid(self.lat, self.lon, indexing="ij")
+        return lat, lon
 
     @property
     def lat_bounds(self) -> Float[np.ndarray, "lat+1"]:

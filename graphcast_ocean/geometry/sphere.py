@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 EARTH_RADIUS_KM = 6371.0
+KM_PER_DEGREE = EARTH_RADIUS_KM * np.pi / 180
 
 
 def unit_vectors(lat: Float[np.ndarray, "*n"], lon: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n 3"]:
@@ -19,6 +20,16 @@ def lat_lon(vectors: Float[np.ndarray, "n 3"]) -> tuple[Float[np.ndarray, "n"], 
 
 def normalised(vectors: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n 3"]:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
+def distance_km(first: Float[np.ndarray, "*n 3"], second: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n"]:
+    difference = first - second
+    return arc_km(np.sqrt(np.einsum("...x,...x->...", difference, difference)))
+
+
+def arc_km(chord: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n"]:
+    """The length on the Earth of the arc over a chord of the unit sphere."""
+    return 2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(chord / 2, 1))
 
 
 def wrapped(degrees: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n"]:
