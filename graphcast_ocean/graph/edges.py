@@ -6,10 +6,10 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial import KDTree
 
-from graphcast_ocean.errors import UserError
 from graphcast_ocean.geometry.grid import Points
+from graphcast_ocean.graph.coastal import pairs_through_water
 from graphcast_ocean.mesh.locate import locate
-from graphcast_ocean.mesh.mesh import Mesh
+from graphcast_ocean.mesh.mesh import Mesh, outside_mesh
 from graphcast_ocean.settings import Settings
 
 _BLOCK = 1 << 14
@@ -19,7 +19,7 @@ class EdgeRules(Settings):
     """How a model joins grid and mesh. Its weights are only meaningful under the rules they learnt with."""
 
     encoder_radius: float = 0.6
-    """In units of the longest side of the mesh."""
+    """In units of the longest side of the mesh; if that follows a coast, of the longest side at each node."""
     deepmind_ties: bool = False
     """Settle points on a triangle's side as DeepMind's code does."""
     encoder_scale: float | None = None
@@ -47,8 +47,11 @@ class EdgeLists(NamedTuple):
 
 
 def connect(mesh: Mesh, points: Points, rules: EdgeRules) -> EdgeLists:
-    corners = mesh.faces[_decoder_faces(mesh, points, rules.deepmind_ties)]
-    near_points, near_nodes = _encoder_pairs(mesh, points, rules.encoder_radius * mesh.longest_side)
+    if mesh.follows_coast:
+        near_points, near_nodes, corners = pairs_through_water(mesh, points, rules.encoder_radius)
+    else:
+        corners = mesh.faces[_decoder_faces(mesh, points, rules.deepmind_ties)]
+        near_points, near_nodes = _encoder_pairs(mesh, points, rules.encoder_radius * mesh.longest_side)
     senders, receivers = mesh.edges.T
     return EdgeLists(
         _with_features(near_points, near_nodes, points, mesh, rules.encoder_scale),
@@ -74,10 +77,7 @@ def _encoder_pairs(
 def _decoder_faces(mesh: Mesh, points: Points, deepmind_ties: bool) -> Int[np.ndarray, "point"]:
     faces, margins = locate(points.vectors, mesh.vectors[mesh.faces])
     if (outside := np.flatnonzero(margins < -1e-8)).size:
-        raise UserError(
-            f"{outside.size} wet points lie outside the mesh, such as latitude {points.lat[outside[0]]:g}, "
-            f"longitude {points.lon[outside[0]]:g}.\nUse a mesh that covers the data."
-        )
+        raise outside_mesh(points, outside)
     if deepmind_ties:
         import trimesh
 
@@ -109,6 +109,6 @@ def _with_features(
         outward, east = x * cos_lon + y * sin_lon, y * cos_lon - x * sin_lon
         up, north = outward * cos_lat + z * sin_lat - 1, z * cos_lat - outward * sin_lat
         np.stack([np.sqrt(up**2 + east**2 + north**2), up, east, north], axis=-1, out=features[block])
-    scale = scale or float(features[:, 0].max())
+    scale = scale or float(features[:, 0].max()) or 1.0
     features /= scale
     return Edges(senders, receivers, features, scale)

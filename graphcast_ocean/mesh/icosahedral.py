@@ -4,20 +4,19 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.spatial import ConvexHull, KDTree
 
-from graphcast_ocean.errors import UserError
 from graphcast_ocean.geometry.grid import Points
 from graphcast_ocean.geometry.sphere import lat_lon, normalised, unit_vectors
 from graphcast_ocean.mesh.locate import locate
-from graphcast_ocean.mesh.mesh import Mesh, chords, compact_mesh, unique_sides
+from graphcast_ocean.mesh.mesh import Mesh, check_node_count, chords, compact_mesh, unique_sides
 
-NODE_LIMIT = 10_000_000
 # Degrees, before any refinement: the mean side at refinement r is close to this over 2 ** r.
 MEAN_SIDE = 69.2
 
 
 def icosahedral_mesh(refinement: int, wet: Points | None = None) -> Mesh:
     """The multi-mesh. With `wet`, only the nodes connected to a wet point and the triangles that touch them."""
-    _check_size(refinement, wet)
+    share = 1 if wet is None else wet.area.sum() / (4 * np.pi)
+    check_node_count(10 * 4**refinement * share, f"mesh.refinement = {refinement}")
     vectors, faces = _icosahedron()
     long_edges = [np.empty((0, 2), int)]
     wet_tree = None if wet is None else KDTree(wet.vectors, balanced_tree=False)
@@ -31,14 +30,6 @@ def icosahedral_mesh(refinement: int, wet: Points | None = None) -> Mesh:
     if wet is not None:
         faces = faces[_connected_nodes(vectors, faces, wet)[faces].any(axis=1)]
     return compact_mesh(vectors, faces, np.concatenate(long_edges))
-
-
-def _check_size(refinement: int, wet: Points | None) -> None:
-    nodes = 10 * 4**refinement * (1 if wet is None else wet.area.sum() / (4 * np.pi))
-    if nodes > NODE_LIMIT:
-        raise UserError(
-            f"mesh.refinement = {refinement} would make about {nodes:,.0f} nodes; the limit is {NODE_LIMIT:,}."
-        )
 
 
 def _icosahedron() -> tuple[Float[np.ndarray, "12 3"], Int[np.ndarray, "20 3"]]:

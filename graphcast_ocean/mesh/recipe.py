@@ -1,42 +1,136 @@
-"""The `[mesh]` table."""
+"""The `[mesh]` table. Libraries that only some recipes need are imported when such a recipe is built."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
+from graphcast_ocean.data.sources import Region
 from graphcast_ocean.geometry.grid import Points
+from graphcast_ocean.geometry.sphere import KM_PER_DEGREE
+from graphcast_ocean.mesh.cover import fitted
 from graphcast_ocean.mesh.icosahedral import MEAN_SIDE, icosahedral_mesh
-from graphcast_ocean.mesh.mesh import Mesh
-from graphcast_ocean.mesh.ugrid import load_mesh
-from graphcast_ocean.settings import Location, Settings
+from graphcast_ocean.mesh.levels import long_range_edges
+from graphcast_ocean.mesh.mesh import NODE_LIMIT, Mesh
+from graphcast_ocean.mesh.parts import AnyStrait, BathymetryFile, CoastFile, Position, SizeField
+from graphcast_ocean.mesh.ugrid import is_saved_mesh
+from graphcast_ocean.settings import Location, Settings, as_list
 
 # GraphCast has a mesh side of 4.3 cells at 0.25° and of 2.2 cells at 1°.
 _CELLS_PER_SIDE = 3.1
+# Coarser triangles do not fit between the continents.
+_LARGEST_DEFAULT_KM = 1500
+_OF_COASTLINES = {"size", "fields", "nodes", "gradation", "bathymetry", "straits", "smallest_basin", "triangulator"}
+_APPLICABLE = {
+    "icosahedral": {"refinement", "masked", "coast", "region", "seas"},
+    "coastline": {*_OF_COASTLINES, "coast", "region", "seas"},
+    "file": {"file", "crs"},
+}
 
 
 class MeshSettings(Settings):
-    kind: Literal["icosahedral"] = "icosahedral"
+    kind: Literal["icosahedral", "coastline"] = "icosahedral"
     refinement: Annotated[int, Field(ge=0, le=16)] | None = None
     masked: bool = True
     """Keep only the part of the sphere that has wet points."""
     file: Location | None = None
-    """A saved mesh, in place of a recipe."""
+    """A saved mesh, or anybody's in UGRID or Gmsh format, in place of a recipe."""
+    crs: str | None = None
+    """Of that file, if it is in a plane and does not say which."""
+    coast: Literal["data", "relief"] | CoastFile | None = None
+    region: Region | None = None
+    seas: tuple[Position, ...] = ()
+    """Mesh only the basins that hold these positions."""
+    size: PositiveFloat | None = None
+    """Kilometres: the uniform size, or with fields the largest."""
+    fields: Annotated[tuple[SizeField, ...], BeforeValidator(as_list)] = ()
+    nodes: Annotated[int, Field(ge=10, le=NODE_LIMIT)] | None = None
+    """Scale all sizes to give about this many nodes."""
+    gradation: Annotated[float, Field(gt=0, le=2)] = 0.3
+    """The most that the size grows, in kilometres for each kilometre."""
+    bathymetry: BathymetryFile | None = None
+    straits: Annotated[tuple[AnyStrait, ...], BeforeValidator(as_list)] = ()
+    smallest_basin: NonNegativeFloat | None = None
+    """In km²; by default the square of the smallest size."""
+    triangulator: Literal["gmsh", "seamsh"] = "gmsh"
+    long_range: bool | None = None
+    """Levels through the water, or none. Left open, an icosahedral or a saved mesh keeps those that it has."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sizes_imply_a_coastline(cls, table: Any) -> Any:
+        is_implied = isinstance(table, Mapping) and _OF_COASTLINES & set(table)
+        return {"kind": "coastline", **table} if is_implied else table
+
+    @field_validator("coast", mode="before")
+    @classmethod
+    def _read_coast(cls, value: Any, info: ValidationInfo) -> Any:
+        """Here, because a union would report the failure of each of its members."""
+        if isinstance(value, str) and value not in ("data", "relief"):
+            raise ValueError(f'give "data", "relief" or a table such as {{ file = "{value}", holds = "land" }}')
+        return CoastFile.model_validate(value, context=info.context) if isinstance(value, Mapping) else value
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.file and self.refinement is not None:
-            raise ValueError("give either file or refinement")
+        applicable = {"kind", "long_range", *_APPLICABLE["file" if self.file else self.kind]}
+        for key, declared in type(self).model_fields.items():
+            if key not in applicable and getattr(self, key) != declared.default:
+                raise ValueError(
+                    f"give either file or {key}" if self.file else f'{key} does not apply to kind = "{self.kind}"'
+                )
         return self
 
     def resolved(self, points: Points) -> Self:
         if self.file:
             return self
-        return self.with_defaults(refinement=max(1, round(np.log2(MEAN_SIDE / _CELLS_PER_SIDE / points.grid.spacing))))
+        side = _CELLS_PER_SIDE * points.grid.spacing
+        if self.kind == "icosahedral":
+            return self.with_defaults(refinement=max(1, round(np.log2(MEAN_SIDE / side))))
+        size = None if self.fields or self.nodes else float(f"{min(side * KM_PER_DEGREE, _LARGEST_DEFAULT_KM):.3g}")
+        return self.with_defaults(size=size, long_range=True)
 
-    def build(self, points: Points) -> Mesh:
+    def build(self, points: Points | None = None) -> Mesh:
+        """The mesh; given the wet points of a data set, one that serves every one of them."""
+        made, has_own_levels = self._made(points)
+        mesh = fitted(made, points) if points is not None and made.follows_coast else made
+        wanted = self.long_range
+        if wanted is None and has_own_levels:
+            if len(mesh) == len(made):
+                return mesh
+            wanted = len(made.long_edges) > 0
+        return replace(mesh, long_edges=mesh.long_edges[:0] if wanted is False else long_range_edges(mesh))
+
+    @property
+    def _sizes(self) -> list[float]:
+        """All that the recipe names, in kilometres."""
+        side = self.size if self.refinement is None else MEAN_SIDE / 2**self.refinement * KM_PER_DEGREE
+        return [size for field in self.fields for size in field.sizes] + ([side] if side else [])
+
+    def _made(self, points: Points | None) -> tuple[Mesh, bool]:
+        """The mesh before it is fitted to the data, and whether its long-range edges are settled."""
         if self.file:
-            return load_mesh(Path(self.file))
-        whole = not self.masked or (points.wet.all() and points.grid.is_global)
-        return icosahedral_mesh(self.resolved(points).refinement or 0, None if whole else points)
+            from graphcast_ocean.mesh.importing import read_mesh
+
+            return read_mesh(Path(self.file), self.crs), is_saved_mesh(Path(self.file))
+        from graphcast_ocean.mesh.coast import find_water, only_seas
+
+        water = find_water(self.coast, self.region, points, self._sizes, self.nodes)
+        recipe = self.resolved(water if points is None else points)
+        if self.kind == "coastline":
+            from graphcast_ocean.mesh.coastline import coastline_mesh
+
+            return coastline_mesh(recipe, water), False
+        water = only_seas(water, self.seas)
+        whole = not self.masked or (water.wet.all() and water.grid.is_global)
+        return replace(icosahedral_mesh(recipe.refinement or 0, None if whole else water), water=water), True

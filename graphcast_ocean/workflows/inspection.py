@@ -16,11 +16,10 @@ from graphcast_ocean.data.sources import DataSettings
 from graphcast_ocean.data.split import SplitSettings, resolve_split
 from graphcast_ocean.data.timeline import Timeline
 from graphcast_ocean.errors import UserError
-from graphcast_ocean.geometry.sphere import EARTH_RADIUS_KM
-from graphcast_ocean.mesh.mesh import Mesh, chords
-from graphcast_ocean.mesh.ugrid import load_mesh
+from graphcast_ocean.mesh.importing import read_mesh
 from graphcast_ocean.model.run import Run, is_run, load_weights
 from graphcast_ocean.training.metrics import read_metrics
+from graphcast_ocean.workflows.mesh_facts import mesh_facts
 
 # Counting wet cells reads a frame of each variable, which is too slow for a whole reanalysis.
 _MOST_VALUES_READ = 2e8
@@ -31,8 +30,8 @@ def describe(data: DataSettings) -> str:
     path = Path(data.path[0])
     if is_run(path):
         return _describe_run(path)
-    if path.is_file() and _is_mesh(path):
-        return _describe_mesh(load_mesh(path))
+    if path.suffix.lower() == ".msh" or (path.is_file() and _is_mesh(path)):
+        return _lines(mesh_facts(read_mesh(path)))
     return _describe_archive(open_archive(data))
 
 
@@ -109,13 +108,6 @@ def _variable_row(field: Field, counted: bool) -> list[str]:
     ]
 
 
-def _describe_mesh(mesh: Mesh) -> str:
-    low, median, high = np.percentile(chords(mesh.vectors, mesh.sides) * EARTH_RADIUS_KM, [0, 50, 100])
-    sizes = f"{low:,.0f} to {high:,.0f} km, median {median:,.0f} km"
-    edges = f"{len(mesh.edges):,} in both directions, of which {2 * len(mesh.long_edges):,} are long-range"
-    return _lines({"Nodes": f"{len(mesh):,}", "Triangles": f"{len(mesh.faces):,}", "Edges": edges, "Sides": sizes})
-
-
 def _describe_run(folder: Path) -> str:
     run, metrics = Run.load(folder), read_metrics(folder)
     manifest, channels, resolved = run.manifest, run.channels, run.manifest.training.get("resolved", {})
@@ -143,7 +135,7 @@ def _describe_run(folder: Path) -> str:
         "Best": best and f"validation loss {best['validation_loss']:.4g} at step {best['step']:,}",
         **{name.capitalize(): text for name, text in manifest.credits.items()},
     }
-    return f"{_lines(facts)}\n{_describe_mesh(run.mesh)}"
+    return f"{_lines(facts)}\n{_lines(mesh_facts(run.mesh, run.domain.points if run.domain else None))}"
 
 
 def starting_experiment(data: DataSettings) -> str:

@@ -68,7 +68,8 @@ def run_end_to_end(name, folder, overrides):
 def test_arco_ocean_experiments(s3, tmp_path, name):
     split = split_of("1993-01", "01", "04", "05", "06", "07", "08")
     coarser = ["data.resolution=30"] if "1deg" in name else []
-    model = run_end_to_end(name, tmp_path, [f"data.endpoint={s3[0]}", split, *NARROW, *coarser])
+    model = run_end_to_end(name, tmp_path, [f"data.endpoint={s3[0]}", split, *NARROW[1:], "mesh.size=1500", *coarser])
+    assert model.run.mesh.kind == "coastline" and len(model.run.mesh.long_edges)
     thetao = next(variable for variable in model.run.channels.variables if variable.name == "thetao")
     wet = model.run.domain.mask[model.run.channels.span([thetao])].sum(axis=1)
     assert thetao.levels[0] == pytest.approx(0.494025) and len(wet) == 10
