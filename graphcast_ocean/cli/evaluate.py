@@ -4,22 +4,47 @@ from typing import Annotated
 from typer import Argument, Option
 
 from graphcast_ocean.cli.options import DataPaths, Parent, SourcesFile, data_settings
+from graphcast_ocean.errors import UserError
 
 
 def evaluate(
-    subject: Annotated[Path, Argument(metavar="RUN|FORECAST", help="A run folder, or a forecast's .zarr or .nc.")],
+    subjects: Annotated[
+        list[str],
+        Argument(
+            metavar="RUN|FORECAST...",
+            help="Run folders and forecasts. A forecast is a .zarr or .nc, or a folder or quoted glob of them.",
+        ),
+    ],
     out: Annotated[Path, Option(help="The folder for scores.csv and report.html.")],
     data: DataPaths = None,
     sources: SourcesFile = None,
     steps: Annotated[int | None, Option(min=1, help="Leads to score.  [default: 10, or all of a forecast's]")] = None,
     period: Annotated[str | None, Option(help="train, validation, test, or FIRST/LAST.  [default: test]")] = None,
     every: Annotated[int, Option(min=1, help="Use only every so many starts.")] = 1,
+    name: Annotated[list[str] | None, Option(help="What to call each system, in order; may be repeated.")] = None,
+    region: Annotated[
+        list[str] | None,
+        Option(help="Also score arctic, antarctic, ibi, nino34 or NAME=SOUTH,NORTH,WEST,EAST; may be repeated."),
+    ] = None,
+    oceanbench: Annotated[bool, Option(help="Add OceanBench's diagnostics to daily ocean forecasts.")] = True,
     parent: Parent = None,
 ) -> None:
-    """Score a run or a forecast beside persistence and climatology, and write a report."""
+    """Score runs and forecasts beside each other and the baselines, and write a report."""
+    if name and not len(name) == len(set(name)) == len(subjects):
+        raise UserError(f"Give a different --name for each of the {len(subjects)} runs and forecasts, or none.")
     truth = data_settings(data, sources) if data or sources else None
     from graphcast_ocean.workflows import evaluate
 
     first, slash, last = (period or "").partition("/")
-    evaluate.evaluate(subject, out, truth, steps, period=(first, last) if slash else period, every=every, parent=parent)
+    evaluate.evaluate(
+        dict(zip(name, subjects, strict=True)) if name else subjects,
+        out,
+        truth,
+        steps,
+        period=(first, last) if slash else period,
+        every=every,
+        parent=parent,
+        regions=region or (),
+        oceanbench=oceanbench,
+    )
     print(f"Open {out / 'report.html'}")

@@ -1,64 +1,132 @@
-"""Scores a run by forecasting from every start of a period that it has not seen."""
+"""A run that forecasts from every start of a period that it has not seen."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
+from jaxtyping import Float
 
 from graphcast_ocean.console import log
+from graphcast_ocean.data.channels import Variable, with_spans
+from graphcast_ocean.data.field import ONLY, Index, Maps
 from graphcast_ocean.data.opening import Data
-from graphcast_ocean.data.record import Record
+from graphcast_ocean.data.samples import Starts
 from graphcast_ocean.data.split import Period, SplitSettings, ticks_in, window_starts
-from graphcast_ocean.data.timeline import Ticks
+from graphcast_ocean.data.timeline import Clock, Step, Ticks
 from graphcast_ocean.errors import UserError
-from graphcast_ocean.evaluation.climate import fit_climatology
-from graphcast_ocean.evaluation.verification import Verification, verify
-from graphcast_ocean.model.model import Model
+from graphcast_ocean.evaluation.baselines import Climatology
+from graphcast_ocean.evaluation.contender import Block, Stream
+from graphcast_ocean.geometry.grid import Grid, Points, match_coordinates
 from graphcast_ocean.training.experiment import Experiment
 
-
-def verify_run(
-    model: Model, data: Data | None, steps: int, period: str | Period | None, every: int, parent: Data | None
-) -> Verification:
-    """`period` is "train", "validation", "test", or a first and last time."""
-    stored = model.run.manifest.training.get("resolved")
-    experiment = Experiment.parse(stored) if stored else None
-    split = experiment.split if experiment else SplitSettings()
-    if data is None:
-        if experiment is None:
-            raise UserError(f"{model.folder} was imported and names no data. Give --data.")
-        data, period = experiment.data, period or "test"
-    sampler = model.sampler(data, parent)
-    record = sampler.record
-    ticks = _ticks_to_score(record, split, period)
-    starts, skipped = window_starts(record, ticks, steps, history_inside=False)
-    if not len(starts):
-        found = f"its frames run from {record.clock.stamps(ticks)}" if len(ticks) else "it has no frame"
-        raise UserError(
-            f"No forecast of {steps} steps fits the period to be scored: {found}.\n"
-            "Ask for fewer steps, or another --period."
-        )
-    if skipped:
-        log.warning(f"Skipped {skipped:,} starts whose windows span a gap in time.")
-    starts, statistics = starts[::every], model.run.statistics
-    climate = statistics if statistics.years else fit_climatology(record, starts, split.train)
-    verification = verify(model.rollout(sampler, starts, steps), record, starts, climate)
-    for name in ("train", "validation"):
-        if name in split.periods() and np.isin(starts, ticks_in(record.clock, split.periods()[name])).any():
-            verification.notes.append(f"Some starts lie in split.{name}, so this is not a test on unseen data.")
-    return verification
+if TYPE_CHECKING:
+    from graphcast_ocean.model.model import Model
 
 
-def _ticks_to_score(record: Record, split: SplitSettings, period: str | Period | None) -> Ticks:
-    clock, periods = record.clock, split.periods()
-    if isinstance(period, str):
-        if period not in periods:
+class RunForecast:
+    def __init__(
+        self, model: "Model", data: Data | None, steps: int, period: str | Period | None, parent: Data | None
+    ) -> None:
+        """`period` is "train", "validation", "test", or a first and last time."""
+        stored = model.run.manifest.training.get("resolved")
+        experiment = Experiment.parse(stored) if stored else None
+        if data is None:
+            if experiment is None:
+                raise UserError(f"{model.folder} was imported and names no data. Give --data.")
+            data, period = experiment.data, period or "test"
+        self.model, self.period, self.sampler = model, period, model.sampler(data, parent)
+        self.record = record = self.sampler.record
+        self.variables, self.grid = record.channels.predicted, record.domain.points.grid
+        self.boundary, self.split = record.channels.boundary, experiment.split if experiment else SplitSettings()
+        self.step: Step | None = record.clock.step
+        self.leads: Sequence[int] = range(1, steps + 1)
+        self.folder: Path | None = model.folder
+
+    def starts(self, clock: Clock, steps: int) -> Starts:
+        record = self.record
+        if (record.clock.unit, record.clock.timeline.calendar) != (clock.unit, clock.timeline.calendar):
+            raise UserError(f"{self.folder} reads data with other times than the truth's. Give all the same --data.")
+        ticks = self._ticks_to_score()
+        starts, skipped = window_starts(record, ticks, steps, history_inside=False)
+        if not len(starts):
+            found = f"its frames run from {record.clock.stamps(ticks)}" if len(ticks) else "it has no frame"
             raise UserError(
-                f'The run has no "{period}" period (it has {", ".join(periods) or "none"}). Give --period FIRST/LAST.'
+                f"No forecast of {steps} steps fits the period to be scored: {found}.\n"
+                "Ask for fewer steps, or another --period."
             )
-        period = periods[period]
-    if period:
-        return ticks_in(clock, period)
-    # Other data than the run's own: what follows the start of the test period, else whatever was not trained on.
-    unseen = clock.ticks
-    for name in periods.keys() - {"test"}:
-        unseen = np.setdiff1d(unseen, ticks_in(clock, periods[name]))
-    later = np.intersect1d(unseen, ticks_in(clock, (periods["test"][0], "9998"))) if "test" in periods else unseen
-    return later if len(later) else unseen
+        if skipped:
+            log.warning(f"Skipped {skipped:,} starts whose windows span a gap in time.")
+        return starts
+
+    def _ticks_to_score(self) -> Ticks:
+        clock, periods, period = self.record.clock, self.split.periods(), self.period
+        if isinstance(period, str):
+            if period not in periods:
+                raise UserError(
+                    f'The run has no "{period}" period (it has {", ".join(periods) or "none"}). '
+                    "Give --period FIRST/LAST."
+                )
+            period = periods[period]
+        if period:
+            return ticks_in(clock, period)
+        # Other data than the run's own: what follows the start of the test period, else whatever was not trained on.
+        unseen = clock.ticks
+        for name in periods.keys() - {"test"}:
+            unseen = np.setdiff1d(unseen, ticks_in(clock, periods[name]))
+        later = np.intersect1d(unseen, ticks_in(clock, (periods["test"][0], "9998"))) if "test" in periods else unseen
+        return later if len(later) else unseen
+
+    def stream(self, clock: Clock, starts: Starts, leads: Sequence[int], grid: Grid) -> Stream:
+        rollout = iter(self.model.rollout(self.sampler, starts, max(leads)))
+        made: dict[tuple[int, int], Float[np.ndarray, "predicted point"]] = {}
+
+        def advance() -> int:
+            own, lead, values = next(rollout)
+            made.update({(own.start + at, lead): frame for at, frame in enumerate(values) if lead in leads})
+            return len(values)
+
+        def blocks(size: int) -> Iterator[Block]:
+            """A run that forecasts more starts at once than the others keeps the rest until they are asked for."""
+            for first, lead in product(range(0, len(starts), size), leads):
+                wanted = [(start, lead) for start in range(first, min(first + size, len(starts)))]
+                while wanted[-1] not in made:
+                    advance()
+                yield partial(self._maps, np.stack([made.pop(key) for key in wanted]), grid)
+            # Lets the rollout close its progress bar.
+            next(rollout, None)
+
+        return Stream(advance(), True, blocks)
+
+    def climatology(self, variables: Sequence[Variable], points: Points) -> Climatology | None:
+        """The run's own, on the points that are scored. An imported run has none."""
+        statistics = self.model.run.statistics
+        if not statistics.years:
+            return None
+        coefficients = []
+        for variable in variables:
+            channels = self._channels(variable).ravel()
+            wet = self.record.domain.mask[channels, None]
+            terms = (np.where(wet[at], statistics.climatology[channel], np.nan) for at, channel in enumerate(channels))
+            coefficients += [points.pack(self._on(points.grid, values)) for values in terms]
+        return Climatology(statistics.cycle, np.stack(coefficients), statistics.years)
+
+    def _channels(self, variable: Variable) -> Index:
+        """Of the run's variable of that name, at the levels of this one; an angle has two rows."""
+        own, span = next(pair for pair in with_spans(self.variables) if pair[0].name == variable.name)
+        levels = own.vertical.find(variable.levels) if own.vertical else ONLY
+        return np.arange(span.start, span.stop).reshape(-1, own.level_count)[:, levels]
+
+    def _maps(self, values: Float[np.ndarray, "start predicted point"], grid: Grid, variable: Variable) -> Maps:
+        channels = self._channels(variable).ravel()
+        wet = self.record.domain.mask[channels]
+        return self._on(grid, variable.physical(np.where(wet, values[:, channels], np.nan)))
+
+    def _on(self, grid: Grid, values: Float[np.ndarray, "*n point"]) -> Float[np.ndarray, "*n lat lon"]:
+        maps = self.record.domain.points.unpack(values)
+        if grid is self.grid:
+            return maps
+        rows, columns = match_coordinates(grid.lat, self.grid.lat), match_coordinates(grid.lon, self.grid.lon)
+        return maps.take(rows, axis=-2).take(columns, axis=-1)

@@ -1,131 +1,173 @@
-"""Compares a stream of forecast frames, and the baselines, with the truth."""
+"""Compares every system's stream of forecasts, and the baselines, with the truth in one pass."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
 from graphcast_ocean.console import log
-from graphcast_ocean.data.channels import Variable, with_spans
+from graphcast_ocean.data.channels import Variable
 from graphcast_ocean.data.cycle import RELIABLE_YEARS
-from graphcast_ocean.data.record import Record
-from graphcast_ocean.data.samples import Starts
-from graphcast_ocean.data.statistics import Statistics
-from graphcast_ocean.errors import UserError
+from graphcast_ocean.data.sources import Region
+from graphcast_ocean.data.split import ticks_in
+from graphcast_ocean.evaluation.baselines import Baselines, Frames
+from graphcast_ocean.evaluation.bootstrap import FEWEST_STARTS
+from graphcast_ocean.evaluation.cases import Cases, shared_variables, spoken, true_record
+from graphcast_ocean.evaluation.contender import Block
+from graphcast_ocean.evaluation.examples import Examples, surface_level
+from graphcast_ocean.evaluation.oceanbench.diagnostics import Diagnostics
+from graphcast_ocean.evaluation.regions import region_masks
+from graphcast_ocean.evaluation.runs import RunForecast
 from graphcast_ocean.evaluation.scores import ScoreSums
-from graphcast_ocean.geometry.grid import Grid
-from graphcast_ocean.model.rollout import Frames
-
-MODEL = "model"
-CLIMATOLOGICAL = ("climatology", "anomaly_persistence")
+from graphcast_ocean.evaluation.spectra import TRUTH, SpectrumSums
+from graphcast_ocean.evaluation.truth import Recent
 
 
-class Example(NamedTuple):
-    """The level nearest the surface, at the last lead that has truth, from the first start."""
+class VariableSums:
+    """All that is gathered about one variable."""
 
-    lead: int
-    time: str
-    truth: Float[np.ndarray, "lat lon"]
-    forecast: Float[np.ndarray, "lat lon"]
+    def __init__(
+        self,
+        known_as: Mapping[str, Variable],
+        cases: Cases,
+        baselines: Baselines,
+        regions: list[str],
+        area: Float[np.ndarray, "point region"],
+    ) -> None:
+        record, variable = baselines.record, next(iter(known_as.values()))
+        self.variable, self.known_as, self.cases, self.baselines = variable, known_as, cases, baselines
+        wet = record.domain.scored_mask(record.channels)[record.channels.span([variable])][: variable.level_count]
+        self.level, self.points = surface_level(variable), record.domain.points
+        self.scores = ScoreSums(variable, list(known_as), cases.leads, len(cases.starts), wet, regions, area)
+        self.spectra = SpectrumSums(self.points, wet[self.level] & (not variable.angle))
+        self.examples = Examples(self.points, wet[self.level], cases.leads)
+        self._truth = Recent(lambda ticks: variable.physical(record.read([variable], ticks, fill=False)))
+        self._initial: tuple[Frames | None, Frames | None] = None, None
+
+    def add(self, own: slice, lead: int, known: Int[np.ndarray, "known"], blocks: Mapping[str, Block]) -> None:
+        """`known` are the starts of the block whose truth the data has at this lead."""
+        variable, starts = self.variable, self.cases.starts[own]
+        if lead == self.cases.leads[0]:
+            self._initial = self.baselines.initial(variable, starts)
+        numbers = own.start + np.arange(len(starts))
+        forecasts = {name: self.points.pack(block(self.known_as[name])) for name, block in blocks.items()}
+        if self._initial[0] is not None and not variable.angle:
+            self.scores.add_drift(lead, numbers, forecasts, self._initial[0])
+        if own.start == 0:
+            self.examples.add(lead, {name: values[0, self.level] for name, values in forecasts.items()})
+        if not len(known):
+            return
+        chosen = slice(None) if len(known) == len(starts) else known
+        ticks = starts[chosen] + lead * self.cases.clock.stride
+        truth, forecasts = np.stack(self._truth(ticks)), {name: values[chosen] for name, values in forecasts.items()}
+        state, anomaly = (None if frames is None else frames[chosen] for frames in self._initial)
+        baselines = self.baselines.forecasts(variable, state, anomaly, ticks, lead)
+        self.scores.add(lead, numbers[chosen], forecasts | baselines, truth)
+        if lead in self.examples.leads:
+            self.spectra.add(
+                lead, {name: values[:, self.level] for name, values in (forecasts | {TRUTH: truth}).items()}
+            )
+        if numbers[chosen][0] == 0:
+            self.examples.add(lead, {TRUTH: truth[0, self.level]})
 
 
 @dataclass(frozen=True, eq=False)
 class Verification:
-    scores: pd.DataFrame
-    variables: tuple[Variable, ...]
-    grid: Grid
-    step: str
-    starts: list[str]
-    examples: dict[str, Example]
-    notes: list[str]
-    """What a reader must know before trusting the scores."""
+    cases: Cases
+    variables: list[VariableSums]
     climate_is_reliable: bool
+    diagnostics: Diagnostics | None
 
-    @property
-    def scored_variables(self) -> list[Variable]:
-        return [variable for variable in self.variables if (self.scores.variable == variable.name).any()]
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        return pd.concat([sums.scores.table() for sums in self.variables], ignore_index=True)
+
+    @cached_property
+    def spectra(self) -> pd.DataFrame:
+        tables = [
+            sums.spectra.table(sums.variable.name, (sums.variable.levels or [np.nan])[sums.level])
+            for sums in self.variables
+        ]
+        return pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
 
 
-def surface_level(variable: Variable) -> int:
-    return variable.level_count - 1 if variable.level_kind == "pressure" else 0
-
-
-def verify(frames: Iterable[Frames], record: Record, starts: Starts, climate: Statistics | None) -> Verification:
-    """Frames whose truth the record lacks are left out, for the model and the baselines alike."""
-    variables, clock, points = record.channels.predicted, record.clock, record.domain.points
-    area = record.domain.scored_mask(record.channels) * points.area
-    sums = ScoreSums(variables, "global" if points.grid.is_global else "domain")
-    examples: dict[str, Example] = {}
-    initial: dict[str, np.ndarray] = {}
-    initial_of, total, left_out = slice(0), 0, 0
-    # Persistence needs the truth at every start, or the baselines would be scored on other cases than the model.
-    persisted = [v for v in variables if record.has([v], starts).all()]
-    for own, lead, values in frames:
-        if own != initial_of:
-            initial_of = own
-            initial = {v.name: record.read([v], starts[own]) for v in persisted}
-        ticks = starts[own] + lead * clock.stride
-        known = np.flatnonzero(record.has(variables, ticks))
-        total, left_out = total + len(ticks), left_out + len(ticks) - len(known)
-        for variable, span in with_spans(variables) if len(known) else ():
-            normal, normal_at_start = (
-                _climatology(climate, record, span, times[known]) for times in (ticks, starts[own])
-            )
-            systems = {MODEL: values[known, span]}
-            if variable in persisted:
-                systems["persistence"] = initial[variable.name][known]
-            if normal is not None:
-                systems["climatology"] = normal
-                if variable in persisted:
-                    systems["anomaly_persistence"] = systems["persistence"] - normal_at_start + normal
-            truth = variable.physical(record.read([variable], ticks[known], fill=False))
-            weights = area[span][: variable.level_count]
-            reference = None if normal is None else variable.physical(normal)
-            for system, forecast in systems.items():
-                sums.add(system, variable, lead, variable.physical(forecast), truth, reference, weights)
-            if own.start == 0 and known[0] == 0:
-                level = surface_level(variable)
-                maps = (
-                    np.where(weights[level] > 0, field[0, level], np.nan)
-                    for field in (truth, variable.physical(systems[MODEL]))
-                )
-                examples[variable.name] = Example(lead, clock.label(ticks[0]), *map(points.unpack, maps))
-    if left_out == total:
-        raise UserError(f"{record.archive.name} has {clock.timeline}, which holds none of the forecast's valid times.")
-    notes = _notes(record, climate, left_out, total, len(persisted) < len(variables))
-    for note in notes:
+def verify(cases: Cases, regions: dict[str, Region], diagnostics: Diagnostics | None = None) -> Verification:
+    """Frames whose truth the data lacks are left out, for the forecasts and the baselines alike."""
+    shared, first = shared_variables(cases), next(iter(cases.systems.values()))
+    variables = tuple(next(iter(known_as.values())) for known_as in shared)
+    record = true_record(cases, variables)
+    points = record.domain.points
+    masks = region_masks(points, regions)
+    area = (np.stack(list(masks.values()), axis=1) * points.area[:, None]).astype(np.float32)
+    own_climatology = first.climatology(variables, points) if isinstance(first, RunForecast) else None
+    baselines = Baselines(record, cases.starts, cases.leads, first.split.train, own_climatology)
+    sums = [VariableSums(known_as, cases, baselines, list(masks), area) for known_as in shared]
+    left_out = 0
+    for own, lead, blocks in cases.blocks():
+        has_truth = record.has(variables, cases.starts[own] + lead * cases.clock.stride)
+        left_out += int((~has_truth).sum())
+        for variable_sums in sums:
+            variable_sums.add(own, lead, np.flatnonzero(has_truth), blocks)
+        if diagnostics:
+            diagnostics.add(own, lead, blocks)
+    reliable = baselines.climatology is not None and baselines.climatology.years >= RELIABLE_YEARS
+    verification = Verification(cases, sums, reliable, diagnostics)
+    cases.notes[:0] = _missing_notes(verification.scores, sums[0].scores.regions[0])
+    cases.notes.extend([*_data_notes(cases, left_out), *_baseline_notes(baselines)])
+    for note in cases.notes:
         log.warning(note)
-    labels = [clock.label(start) for start in starts]
-    reliable = climate is not None and climate.years >= RELIABLE_YEARS
-    return Verification(sums.table(), variables, points.grid, str(clock.step), labels, examples, notes, reliable)
+    return verification
 
 
-def _climatology(
-    climate: Statistics | None, record: Record, span: slice, ticks: Int[np.ndarray, "start"]
-) -> Float[np.ndarray, "start channel point"] | None:
-    if climate is None:
-        return None
-    return (climate.cycle.basis(record.clock, ticks).astype(np.float32) @ climate.climatology[span]).swapaxes(0, 1)
-
-
-def _notes(record: Record, climate: Statistics | None, left_out: int, total: int, lacks_starts: bool) -> list[str]:
+def _missing_notes(scores: pd.DataFrame, whole: str) -> list[str]:
+    holes = scores[(scores.metric == "missing_fraction") & (scores.region == whole) & (scores.value > 0)]
     notes = []
-    if record.archive.attrs.get("simulated"):
+    for system, rows in holes.groupby("system", sort=False):
+        worst = rows.loc[rows.groupby("variable", sort=False).value.idxmax()]
+        listed = ", ".join(
+            f'"{row.variable}" (up to {100 * row.value:.3g}%, at lead {row.lead})' for row in worst.itertuples()
+        )
+        notes.append(
+            f"The forecast of {spoken(str(system))} has no value over part of the wet area: {listed}. "
+            "Those cells are scored for no system; missing_fraction gives their share."
+        )
+    return notes
+
+
+def _data_notes(cases: Cases, left_out: int) -> list[str]:
+    notes = []
+    if cases.truth.attrs.get("simulated"):
         notes.append("The data is simulated. These scores say nothing about the real ocean.")
-    if climate is None:
+    if left_out:
+        total = len(cases.starts) * len(cases.leads)
+        notes.append(f"{left_out:,} of {total:,} forecast frames have no truth in the data, and are not scored.")
+    for name, system in cases.systems.items():
+        for part, period in system.split.periods().items():
+            if part != "test" and np.isin(cases.starts, ticks_in(cases.clock, period)).any():
+                notes.append(
+                    f"Some starts lie in split.{part} of {spoken(name)}, so this is not a test on unseen data."
+                )
+    if len(cases.starts) < FEWEST_STARTS:
+        notes.append(f"With fewer than {FEWEST_STARTS} starts there are no intervals: any difference may be chance.")
+    return notes
+
+
+def _baseline_notes(baselines: Baselines) -> list[str]:
+    notes, climatology = [], baselines.climatology
+    if climatology is None:
         notes.append(
             "The data has no earlier frames to fit a climatology to, so there is no ACC and no climatological baseline."
         )
-    elif climate.years < RELIABLE_YEARS:
+    elif climatology.years < RELIABLE_YEARS:
         notes.append(
-            f"Climatology, anomaly persistence and ACC are unreliable: they rest on {climate.years:.2g} years of data, "
-            "and need three."
+            f"Climatology, both anomaly persistences and ACC are unreliable: they rest on {climatology.years:.2g} "
+            "years of data, and need three."
         )
-    if left_out:
-        notes.append(f"{left_out:,} of {total:,} forecast frames have no truth in the data, and are not scored.")
-    if lacks_starts:
-        notes.append("The data lacks some of the starts, so persistence is not scored.")
+    if not baselines.persists:
+        notes.append("The data lacks some of the starts, so persistence and drift are not scored.")
+    elif climatology and not baselines.damping:
+        notes.append("The data has too few earlier frames to fit damped anomaly persistence at these leads.")
     return notes

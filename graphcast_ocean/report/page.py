@@ -1,49 +1,92 @@
-"""Writes `scores.csv` and a `report.html` that needs no other file."""
+"""Writes the tables of scores, and a `report.html` that needs no other file."""
 
+from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
+import pandas as pd
 
-from graphcast_ocean.data.channels import Variable
-from graphcast_ocean.evaluation.verification import Verification, surface_level
+from graphcast_ocean.evaluation.bootstrap import CONFIDENCE
+from graphcast_ocean.evaluation.spectra import TRUTH
 from graphcast_ocean.files import write_text
-from graphcast_ocean.report.figures import example_maps, score_curves
-from graphcast_ocean.report.verdict import by_lead, system_name, verdict
+from graphcast_ocean.report import maps
+from graphcast_ocean.report.charts import score_charts, training_charts
+from graphcast_ocean.report.sections import Section, system_name
+from graphcast_ocean.report.style import lines, units
+from graphcast_ocean.report.tables import oceanbench_table, rmse_table, scorecards
+from graphcast_ocean.report.verdict import verdict
+from graphcast_ocean.training.metrics import read_metrics
 
-_MOST_COLUMNS = 12
+_OCEANBENCH = "oceanbench.csv"
 
 
-def write_report(verification: Verification, title: str, folder: Path) -> None:
-    scores = verification.scores
-    # A spreadsheet would run a variable name that looks like a formula.
-    inert = scores.assign(variable=scores.variable.str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True))
+def write_report(sections: Sequence[Section], title: str, folder: Path) -> None:
+    """Everything is made before anything is written, so a failure leaves an earlier report as it was."""
+    verification = sections[0].verification
+    tables = {"scores.csv": verification.scores, "spectra.csv": verification.spectra}
+    tables |= {_OCEANBENCH: verification.diagnostics.table()} if verification.diagnostics else {}
+    files = {name: _inert_csv(table) for name, table in tables.items()} | {"report.html": _page(sections, title)}
+    for name, text in files.items():
+        write_text(folder / name, text)
+    if _OCEANBENCH not in files:
+        # Left by an earlier report, it would pass for part of this one.
+        (folder / _OCEANBENCH).unlink(missing_ok=True)
+
+
+def _inert_csv(table: pd.DataFrame) -> str:
+    """A spreadsheet would run a name that looks like a formula."""
+    names = {
+        column: table[column].replace(
+            {
+                name: f"'{name}"
+                for name in table[column].unique()
+                if name.lstrip().startswith(tuple("=+-@")) or name.startswith(tuple("\t\r"))
+            }
+        )
+        for column in ("system", "variable", "region")
+        if column in table
+    }
+    return table.assign(**names).to_csv(index=False, float_format="%.7g", lineterminator="\n")
+
+
+def _page(sections: Sequence[Section], title: str) -> str:
+    verification, forecasters, points = sections[0].verification, sections[0].forecasters, sections[0].sums.points
+    cases, diagnostics, styles = verification.cases, verification.diagnostics, lines(forecasters)
+    histories = {name: pd.DataFrame(read_metrics(own.folder)) for name, own in cases.systems.items() if own.folder}
+    drawn = [*forecasters, *sections[0].sums.baselines.names, TRUTH]
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    sections = [_section(verification, variable) for variable in verification.scored_variables]
-    page = environment.get_template("report.html.jinja").render(
-        title=title, verification=verification, sections=sections
+    return environment.get_template("report.html.jinja").render(
+        title=title,
+        version=version("graphcast-ocean"),
+        confidence=f"{CONFIDENCE:.0%}",
+        cases=cases,
+        period=cases.clock.stamps(cases.starts),
+        legend={name: (system_name(name, verification), styles[name]) for name in drawn},
+        scorecards=scorecards(sections),
+        oceanbench=diagnostics and {"table": oceanbench_table(diagnostics), "notes": diagnostics.notes()},
+        sections=[_section(section) for section in sections],
+        outline=maps.map_outline(points.grid, points.wet) | {"frame": maps.FRAME},
+        runs=[name for name, history in histories.items() if len(history)],
+        training=training_charts(histories, forecasters),
     )
-    write_text(folder / "scores.csv", inert.to_csv(index=False, float_format="%.7g", lineterminator="\n"))
-    write_text(folder / "report.html", page)
 
 
-def _section(verification: Verification, variable: Variable) -> dict[str, Any]:
-    rmse = by_lead(verification.scores, variable.name, "rmse")
-    rmse = rmse.iloc[np.unique(np.linspace(0, len(rmse) - 1, _MOST_COLUMNS).round().astype(int))]
-    example = verification.examples.get(variable.name)
+def _section(section: Section) -> dict[str, Any]:
+    variable = section.variable
     return {
         "variable": variable,
-        "verdict": verdict(verification, variable.name),
-        "curves": score_curves(verification, variable),
-        "leads": list(rmse.index),
-        "rows": {
-            system_name(str(system), verification): list(zip(values, values == rmse.min(axis=1), strict=True))
-            for system, values in rmse.items()
-        },
-        "example": example,
-        "level": variable.vertical and variable.vertical[[surface_level(variable)]],
-        "maps": example and example_maps(example, variable, verification.grid),
+        "units": units(variable),
+        "verdict": verdict(section),
+        "charts": score_charts(section),
+        "rmse": rmse_table(section),
+        "level": variable.vertical and variable.vertical[[section.sums.level]],
+        "maps": maps.map_frames(section),
     }

@@ -1,56 +1,105 @@
-"""Says in words whether the model or a baseline wins."""
+"""Says in words which system wins, whether that may be chance, and what else a reader should know."""
 
 from itertools import groupby
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from graphcast_ocean.evaluation.verification import CLIMATOLOGICAL, MODEL, Verification
+from graphcast_ocean.evaluation.cases import spoken
+from graphcast_ocean.evaluation.spectra import TRUTH
+from graphcast_ocean.report.sections import Section, system_name
+
+Outcome = Literal["wins", "mixed", "loses"]
+_BLURRED, _NOISY = 0.7, 2.0
 
 
 class Verdict(NamedTuple):
-    model_wins: bool
-    text: str
+    outcome: Outcome
+    sentences: list[str]
+
+    def __str__(self) -> str:
+        return " ".join(self.sentences)
 
 
-def by_lead(scores: pd.DataFrame, variable: str, metric: str) -> pd.DataFrame:
-    """Leads by systems. Levels count equally: RMSE is pooled over them, and the other scores are averaged."""
-    rows = scores[(scores.variable == variable) & (scores.metric == metric)]
-    power = 2 if metric == "rmse" else 1
-    table = rows.assign(value=rows.value**power).pivot_table("value", "lead", "system", sort=False)
-    return table ** (1 / power)
+def verdict(section: Section) -> Verdict:
+    """A win needs one forecast to beat every baseline at every lead, by more than chance as far as is known."""
+    if section.rmse.empty:
+        return Verdict("loses", ["no cell has a value in both the forecast and the truth."])
+    outcomes, sentences = zip(*(_against_baselines(section, name) for name in section.forecasters), strict=True)
+    ranking = [_ranking(section)] if len(section.forecasters) > 1 else []
+    remarks = [remark for name in section.forecasters for remark in _remarks(section, name)]
+    return Verdict(min(outcomes, key=["wins", "mixed", "loses"].index), [*ranking, *sentences, *remarks])
 
 
-def system_name(system: str, verification: Verification) -> str:
-    unreliable = system in CLIMATOLOGICAL and not verification.climate_is_reliable
-    return system.replace("_", " ") + (" (unreliable)" if unreliable else "")
-
-
-def verdict(verification: Verification, variable: str) -> Verdict:
-    rmse = by_lead(verification.scores, variable, "rmse")
-    baselines = rmse.drop(columns=MODEL)
+def _against_baselines(section: Section, name: str) -> tuple[Outcome, str]:
+    own, baselines, who = section.rmse[name], section.rmse.drop(columns=section.forecasters), spoken(name)
     if baselines.columns.empty:
-        return Verdict(False, f"{variable}: there is no baseline to compare the model with.")
+        return "mixed", f"there is no baseline to compare {who} with."
     best, winners = baselines.min(axis=1), baselines.idxmin(axis=1)
-    if (rmse[MODEL] < best).all():
-        low, high = (f"{gain:.1%}" for gain in np.sort(1 - rmse[MODEL] / best)[[0, -1]])
+    chance = _chance(section, name, winners[own != best])
+    if (own < best).all():
+        low, high = (f"{gain:.1%}" for gain in np.sort(1 - own / best)[[0, -1]])
         gain = low if low == high else f"{low} to {high}"
-        return Verdict(True, f"{variable}: the model beats every baseline at every lead, by {gain} in RMSE.")
-    parts = []
-    for outcome, leads in (
-        ("beats", winners[rmse[MODEL] > best]),
-        ("ties with", winners[rmse[MODEL] == best]),
-    ):
-        parts += [
-            f"{system_name(str(name), verification)} {outcome} the model at {_leads(list(group.index))}"
-            for name, group in leads.groupby(leads)
-        ]
-    won = list(rmse.index[rmse[MODEL] < best])
-    return Verdict(False, f"{variable}: {'; '.join(parts)}." + (f" The model wins at {_leads(won)}." if won else ""))
+        return "mixed" if chance else "wins", f"{who} beats every baseline at every lead, by {gain} in RMSE.{chance}"
+    parts = [
+        f"{system_name(str(baseline), section.verification)} {outcome} {who} at {_leads(group.index)}"
+        for outcome, leads in (("beats", winners[own > best]), ("ties with", winners[own == best]))
+        for baseline, group in leads.groupby(leads, sort=False)
+    ]
+    won = own.index[own < best]
+    wins = f" {_opening(who)} wins at {_leads(won)}." if len(won) else ""
+    return "mixed" if len(won) else "loses", f"{'; '.join(parts)}.{wins}{chance}"
 
 
-def _leads(leads: list[int]) -> str:
+def _ranking(section: Section) -> str:
+    rmse = section.rmse[section.forecasters]
+    if (rmse.nunique(axis=1) == 1).all():
+        return "the systems have the same RMSE at every lead."
+    order = pd.DataFrame(np.array(section.forecasters)[np.argsort(rmse.to_numpy(), axis=1)], rmse.index)
+    return " ".join(
+        f"{name} has the lowest RMSE of the systems at {'every lead' if len(own) == len(rmse) else _leads(own.index)}."
+        + _chance(section, str(name), own[1])
+        for name, own in order.groupby(0, sort=False)
+    )
+
+
+def _chance(section: Section, name: str, rivals: pd.Series) -> str:
+    """`rivals` names the system to compare with at each lead."""
+    unsure: list[int] = []
+    for rival, leads in rivals.groupby(rivals):
+        interval = section.difference(name, str(rival)).loc[leads.index]
+        unsure += list(interval.index[(interval.low <= 0) & (interval.high >= 0)])
+    return f" At {_leads(pd.Index(sorted(unsure)))} the difference may be chance." if unsure else ""
+
+
+def _remarks(section: Section, name: str) -> list[str]:
+    remarks, who = [], _opening(spoken(name))
+    if (missing := section.by_lead("missing_fraction")[name].max()) > 0:
+        remarks.append(f"{who} has no value over up to {100 * missing:.3g}% of the wet area.")
+    if section.spectra:
+        lead, power = max(section.spectra.items())
+        # Waves of up to four cells.
+        short = power[power.index <= 2.001 * power.index.min()]
+        kept = short[name].sum() / (short[TRUTH].sum() or np.nan)
+        where = f"of the truth's variance in waves of up to {_rounded(short.index.max())} km"
+        if kept < _BLURRED:
+            remarks.append(f"{who} blurs: at lead {lead} it keeps {kept:.0%} {where}.")
+        elif kept > _NOISY:
+            remarks.append(f"{who} is noisy: at lead {lead} it has {_rounded(kept)} times {where.removeprefix('of ')}.")
+    return remarks
+
+
+def _rounded(number: float) -> str:
+    return f"{float(f'{number:.2g}'):,.10g}"
+
+
+def _opening(who: str) -> str:
+    """Users' names keep their case."""
+    return "The model" if who == "the model" else who
+
+
+def _leads(leads: pd.Index) -> str:
     runs = [[lead for _, lead in run] for _, run in groupby(enumerate(leads), lambda pair: pair[1] - pair[0])]
     return ("leads " if len(leads) > 1 else "lead ") + ", ".join(
         f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs

@@ -1,0 +1,1 @@
+"""The diagnostics of OceanBench 0.6, in JAX."""

@@ -1,0 +1,110 @@
+"""A forecast that is already made, by anyone: a Dataset, or files."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from graphcast_ocean.data.axes import archive_of
+from graphcast_ocean.data.channels import Variable, size_of
+from graphcast_ocean.data.field import ONLY, Archive, Maps
+from graphcast_ocean.data.merging import merge
+from graphcast_ocean.data.opening import Files, open_files
+from graphcast_ocean.data.samples import Starts
+from graphcast_ocean.data.sources import Source
+from graphcast_ocean.data.split import SplitSettings
+from graphcast_ocean.data.task import TaskSettings, variable_of
+from graphcast_ocean.data.timeline import Clock, Timeline
+from graphcast_ocean.errors import UserError
+from graphcast_ocean.evaluation.contender import Block, Stream, read_maps, with_standard_names
+from graphcast_ocean.evaluation.layouts import layout_of
+from graphcast_ocean.geometry.grid import Grid
+
+Forecast = xr.Dataset | xr.DataArray | str | os.PathLike[str]
+_BLOCK_BYTES = 16 << 20
+
+
+class SavedForecast:
+    folder: Path | None = None
+
+    def __init__(self, forecast: Forecast) -> None:
+        files = _opened(forecast)
+        self.name = "the forecast" if isinstance(forecast, xr.Dataset | xr.DataArray) else Path(forecast).name
+        layouts = [layout_of(dataset, origin) for origin, dataset in files]
+        self.step, self.late = layouts[0].step, layouts[0].late
+        self.leads: Sequence[int] = list(layouts[0].series)
+        for (origin, _), layout in zip(files, layouts, strict=True):
+            if (layout.step, layout.late, list(layout.series)) != (self.step, self.late, self.leads):
+                raise UserError(f"{origin} has other leads than {files[0][0]}, so they are not parts of one forecast.")
+        self._series = [(origin, layout.series) for (origin, _), layout in zip(files, layouts, strict=True)]
+        self._archives: dict[int, Archive] = {}
+        first, attrs = self.at(self.leads[0]), files[0][1].attrs
+        self.variables = tuple(variable_of(first, name, "state", TaskSettings()) for name in first.fields)
+        self.grid, self.boundary = first.grid, int(attrs.get("boundary_cells", 0))
+        trained = str(attrs.get("training_period", "")).split("/")
+        self.split = SplitSettings.parse({"train": trained} if len(trained) == 2 else {})
+
+    def at(self, lead: int) -> Archive:
+        """Every start's forecast for one lead, stamped as the file labels the start."""
+        if lead not in self._archives:
+            parts = [archive_of(series[lead], origin) for origin, series in self._series]
+            self._archives[lead] = with_standard_names(merge(parts, self.name))
+        return self._archives[lead]
+
+    def starts(self, clock: Clock, steps: int) -> Starts:
+        timelines = [field.timeline for field in self.at(self.leads[0]).fields.values() if field.timeline]
+        for timeline in timelines:
+            self._check_times(timeline, clock)
+        return reduce(np.intersect1d, [line.ticks(clock.unit) for line in timelines]) - self.late * clock.stride
+
+    def _check_times(self, timeline: Timeline, clock: Clock) -> None:
+        if timeline.calendar != clock.timeline.calendar:
+            raise UserError(
+                f"The starts of {self.name} are in the {timeline.calendar} calendar, "
+                f"and the data in the {clock.timeline.calendar} one."
+            )
+        if (np.diff(timeline.ticks(clock.unit)) == 0).any():
+            raise UserError(f"The data has one frame a {clock.unit}, but {self.name} has several starts in one.")
+
+    def stream(self, clock: Clock, starts: Starts, leads: Sequence[int], grid: Grid) -> Stream:
+        def blocks(size: int) -> Iterator[Block]:
+            for first in range(0, len(starts), size):
+                labels = starts[first : first + size] + self.late * clock.stride
+                yield from (_SavedBlock(self.at(lead), labels, clock, grid) for lead in leads)
+
+        return Stream(
+            max(1, _BLOCK_BYTES // (4 * size_of(self.variables) * len(grid.lat) * len(grid.lon))), False, blocks
+        )
+
+
+class _SavedBlock:
+    """Reads only the levels that are asked for, and each only once."""
+
+    def __init__(self, archive: Archive, labels: Starts, clock: Clock, grid: Grid) -> None:
+        self.archive, self.labels, self.unit, self.grid = archive, labels, clock.unit, grid
+        self._held: dict[tuple[str, int], np.ndarray] = {}
+
+    def __call__(self, variable: Variable) -> Maps:
+        field = self.archive.fields[variable.name]
+        assert field.timeline
+        levels = field.levels.find(variable.levels) if field.levels else ONLY
+        if new := [level for level in levels if (field.name, level) not in self._held]:
+            maps = read_maps(field, field.timeline.find(self.labels, self.unit), np.array(new), self.grid)
+            if variable.is_sea_ice:
+                # NaN is open water, as in any other data, unless the whole frame is lost.
+                maps = np.where(np.isnan(maps) & ~np.isnan(maps).all(axis=(1, 2, 3), keepdims=True), 0, maps)
+            self._held |= {(field.name, level): maps[:, at] for at, level in enumerate(new)}
+            if len(new) == len(levels):
+                return maps
+        return np.stack([self._held[field.name, level] for level in levels], axis=1)
+
+
+def _opened(forecast: Forecast) -> Files:
+    if isinstance(forecast, xr.DataArray):
+        forecast = forecast.to_dataset(name=forecast.name or "values")
+    if isinstance(forecast, xr.Dataset):
+        return [("the forecast", xr.decode_cf(forecast, decode_times=False, decode_timedelta=False))]
+    return open_files(Source.parse({"path": os.fspath(forecast)}))
