@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from graphcast_ocean.training.job import train as train
     from graphcast_ocean.workflows.evaluate import evaluate as evaluate
     from graphcast_ocean.workflows.meshing import make_mesh as make_mesh
+    from graphcast_ocean.workflows.plan import plan as plan
     from graphcast_ocean.workflows.prepare import prepare as prepare
 
 # Imported on first use, so that `--help` and the loader's worker processes load no JAX.
@@ -26,6 +27,7 @@ _MODULES = {
     "load": "model.model",
     "make_mesh": "workflows.meshing",
     "open_dataset": "data.opening",
+    "plan": "workflows.plan",
     "prepare": "workflows.prepare",
     "score": "evaluation.forecasts",
     "train": "training.job",

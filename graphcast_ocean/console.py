@@ -35,7 +35,7 @@ def progress_bar() -> progress.Progress:
         console=console,
         transient=True,
         refresh_per_second=2,
-        disable=not (console.is_terminal or console.is_jupyter),
+        disable=not (console.is_terminal or console.is_jupyter) or not log.isEnabledFor(logging.INFO),
     )
 
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from graphcast_ocean.cli import demo, evaluate, forecast, import_deepmind, inspect, mesh, prepare, train
+from graphcast_ocean.cli import demo, evaluate, forecast, import_deepmind, inspect, mesh, plan, prepare, train
 from graphcast_ocean.errors import UserError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ for command in (
     evaluate.evaluate,
     mesh.mesh,
     inspect.inspect,
+    plan.plan,
     prepare.prepare,
     import_deepmind.import_deepmind,
 ):

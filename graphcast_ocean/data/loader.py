@@ -1,11 +1,12 @@
 """Batches in an order that follows from the seed and the step, read ahead within a bound in bytes."""
 
+import signal
 from collections.abc import Generator, Sequence
 from contextlib import closing
 
 import grain
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from graphcast_ocean.data.loader_settings import LoaderSettings
 from graphcast_ocean.data.samples import Batch, Sampler, Starts
@@ -28,6 +29,28 @@ class ShuffledStarts(Sequence[Starts]):
 
     def __getitem__(self, step: int) -> Starts:  # type: ignore[override]
         return np.array([self._stream[step * self._batch + sample] for sample in range(self._batch)])
+
+
+class OwnPortions(Sequence[Starts]):
+    """Each batch in `portions` of `size`, and of each portion only the samples that one host reads.
+
+    Where a batch does not fill its portions, its first samples come again.
+    """
+
+    def __init__(self, batches: Sequence[Starts], portions: int, size: int, own: slice) -> None:
+        self._batches, self._shape, self._own = batches, (portions, size), own
+
+    def __len__(self) -> int:
+        return len(self._batches) * self._shape[0]
+
+    def __getitem__(self, index: int) -> Starts:  # type: ignore[override]
+        batch, portion = divmod(index, self._shape[0])
+        return np.resize(self._batches[batch], self._shape)[portion, self._own]
+
+    def shares(self, batch: int) -> Float[np.ndarray, "portion own"]:
+        """Each sample's share of the mean over a batch of that size: none for one that comes again."""
+        counts = np.arange(np.prod(self._shape)).reshape(self._shape) < batch
+        return (counts / batch).astype(np.float32)[:, self._own]
 
 
 class Loader:
@@ -57,8 +80,13 @@ class Loader:
         # A worker holds the batch that it reads, and a copy of the one that it has passed on.
         if (workers := min(workers, room // 2)) > 0:
             options = grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=1)
-            stream = dataset.to_iter_dataset(grain.ReadOptions(0, 0)).mp_prefetch(options)
+            stream = dataset.to_iter_dataset(grain.ReadOptions(0, 0)).mp_prefetch(options, _outlive_termination)
         else:
             stream = dataset.to_iter_dataset(grain.ReadOptions(min(ahead, 1) if self.holds_record else ahead, ahead))
         with closing(iter(stream)) as iterator:
             yield from iterator
+
+
+def _outlive_termination(*_: int) -> None:
+    """A scheduler signals every process of a job. Training ends its workers itself, once it has saved."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)

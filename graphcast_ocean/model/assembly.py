@@ -12,10 +12,16 @@ from graphcast_ocean.geometry.grid import Grid, Points
 from graphcast_ocean.graph.edges import EdgeLists, connect
 from graphcast_ocean.graph.graph import build_graph
 from graphcast_ocean.model.forecaster import Forecaster, input_size
+from graphcast_ocean.model.rollout import Engine
 from graphcast_ocean.model.run import Run
-from graphcast_ocean.networks.architecture import Architecture
+from graphcast_ocean.networks.architecture import Architecture, Weights
 from graphcast_ocean.networks.interface import Geometry
-from graphcast_ocean.parallel.policy import Policy, Workload
+from graphcast_ocean.parallel.hardware import Hardware
+from graphcast_ocean.parallel.layout import WHOLE, Layout, partition_counts
+from graphcast_ocean.parallel.policy import ComputeSettings, Policy, Workload
+
+# A device forecasts starts together up to this many values in the network's widest array.
+_BATCH_VALUES, _LARGEST_BATCH = 1 << 22, 16
 
 
 def architecture_of(run: Run) -> Architecture:
@@ -27,11 +33,35 @@ def workload_of(run: Run, domain: Domain, batch: int, rollout: int) -> Workload:
     return Workload(len(domain.points), len(run.mesh.edges), run.manifest.width, run.manifest.layers, batch, rollout)
 
 
-def forecaster_of(run: Run, domain: Domain, policy: Policy, edges: EdgeLists | None = None) -> Forecaster:
-    """`policy` must be resolved."""
+def forecaster_of(
+    run: Run, domain: Domain, policy: Policy, layout: Layout, edges: EdgeLists | None = None
+) -> Forecaster:
     edges = edges or connect(run.mesh, domain.points, run.manifest.edges)
-    graph = build_graph(run.mesh, domain.points, edges, policy.chunk_edges or 0)
-    return Forecaster.create(run.channels, domain, run.statistics, Geometry(graph, policy))
+    graph = build_graph(run.mesh, domain.points, edges, policy.chunk_edges, layout.partitions)
+    return Forecaster.create(run.channels, domain, run.statistics, Geometry(graph, policy), layout)
+
+
+def arrange_forecast(
+    run: Run, domain: Domain, starts: int, steps: int, settings: ComputeSettings, hardware: Hardware
+) -> tuple[Policy, Layout, int]:
+    """With the starts to take at a time. Devices take starts of their own, or share one if there are too few."""
+    devices, whole = len(hardware.devices), workload_of(run, domain, 1, steps)
+    counts = partition_counts(devices, settings.partitions)
+    # Without a backward pass a device holds about as much as it does when training offloads.
+    lean = Policy.choose("offload", settings, whole, hardware)
+    roomy = [n for n in counts if 2 * lean.activation_bytes(whole.on_one_device(1, n)) <= hardware.memory]
+    partitions = next((n for n in roomy if devices // n <= starts), counts[-1])
+    layout = Layout.of(hardware.devices, partitions)
+    widest = whole.points // partitions * max(run.manifest.width, architecture_of(run).inputs)
+    own = max(1, min(-(-starts // layout.rows), _LARGEST_BATCH, _BATCH_VALUES // max(1, widest)))
+    calls = steps * -(-starts // (own * layout.rows))
+    work = whole.on_one_device(own, partitions)._replace(rollout=calls)
+    return Policy.choose("recompute", settings, work, hardware), layout, own * layout.rows
+
+
+def engine_of(run: Run, weights: Weights, domain: Domain, policy: Policy, layout: Layout, batch: int) -> Engine:
+    forecaster = forecaster_of(run, domain, policy, layout).placed()
+    return Engine(architecture_of(run), layout.place(weights, WHOLE), forecaster, len(domain.points), batch)
 
 
 def open_for(run: Run, data: Data) -> Archive:

@@ -13,6 +13,15 @@ from graphcast_ocean.data.domain import Domain
 from graphcast_ocean.data.samples import Drivers, Window
 from graphcast_ocean.data.statistics import Statistics
 from graphcast_ocean.networks.interface import Geometry, Network
+from graphcast_ocean.parallel.layout import BY_PART, BY_SAMPLE, WHOLE, Layout, by_point
+
+WINDOW_SPECS = Window(by_point(4, samples=True), by_point(4, samples=True), BY_SAMPLE)
+
+
+def driver_specs(times: int) -> Drivers:
+    """For drivers with so many axes of time."""
+    specs: Any = by_point(3 + times, samples=True), BY_SAMPLE, BY_SAMPLE
+    return Drivers(*specs)
 
 
 def input_size(channels: Channels, seasonal: bool) -> int:
@@ -35,30 +44,49 @@ class Forecaster:
     """What a predicted channel is a departure from: its mean, or its seasonal cycle at each point."""
     local_spread: Float[Array, "predicted #point"]
     local_scale: Float[Array, "predicted #point"]
+    mean_scale: Float[Array, "predicted 1"]
     varies: Bool[Array, "predicted #point"]
     bounds: Float[Array, "2 predicted 1"]
     static: Float[Array, "static point"]
     past_channels: Int[Array, "forcing_with_history"]
     """Their positions among the forcing channels."""
-    rim: Int[Array, "rim"]
+    on_rim: Bool[Array, "point"] | None
+    rim_index: Int[Array, "point"] | None
+    """Where the parent's value for each point of the rim is."""
+    layout: Layout = field(metadata={"static": True})
     reads_frames: bool = field(default=False, metadata={"static": True})
     seasonal: bool = field(default=False, metadata={"static": True})
 
     @classmethod
-    def create(cls, channels: Channels, domain: Domain, statistics: Statistics, geometry: Geometry) -> Self:
+    def create(
+        cls, channels: Channels, domain: Domain, statistics: Statistics, geometry: Geometry, layout: Layout
+    ) -> Self:
+        """On the host, until it is `placed`."""
         predicted, forcing = channels.predicted, channels.of("forcing")
         limits = [[*v.bounds, *(-np.inf, np.inf)[len(v.bounds) :]] for v in predicted for _ in range(v.size)]
-        arrays = (
+        rim_index = np.full(len(domain.points), -1)
+        rim_index[domain.rim] = np.arange(len(domain.rim))
+        arrays: Any = (
             *(domain.mask, statistics.mean[:, None], statistics.spread[:, None]),
             statistics.climatology if statistics.seasonal else statistics.mean[: size_of(predicted), None, None],
-            *(statistics.local_spread, statistics.local_scale, statistics.varies),
+            *(statistics.local_spread, statistics.local_scale, statistics.local_scale.mean(axis=1, keepdims=True)),
+            statistics.varies,
             np.array(limits, np.float32).T[..., None],
             domain.static,
             np.flatnonzero([v.with_history for v in forcing for _ in range(v.size)]),
-            domain.rim,
+            *((rim_index >= 0, rim_index.clip(0)) if domain.rim.size else (None, None)),
+            *(layout, channels.inputs == "frames", statistics.seasonal),
         )
-        on_device = jax.device_put((geometry, *arrays))
-        return replace(cls(*on_device), reads_frames=channels.inputs == "frames", seasonal=statistics.seasonal)
+        return cls(geometry, *arrays)
+
+    def specs(self) -> Self:
+        """How each array is split over the devices."""
+        split = jax.tree.map(lambda array: by_point(array.ndim) if array.shape[-1] > 1 else WHOLE, self)
+        whole: Any = {"geometry": jax.tree.map(lambda _: BY_PART, self.geometry), "past_channels": WHOLE}
+        return replace(split, **whole)
+
+    def placed(self) -> Self:
+        return self.layout.place(self, self.specs())
 
     def cleaned(self, window: Window) -> Window:
         """With zeros on land, so that what a file holds there can reach neither a result nor a gradient."""
@@ -80,9 +108,10 @@ class Forecaster:
             [persisted, jnp.broadcast_to(centres[:, -1, state:], outputs[:, state:].shape)], axis=1
         )
         prediction = _bounded(first_guess + outputs * jnp.where(self.varies, self.local_scale, 0), *self.bounds)
-        if self.rim.size:
-            given = last[..., self.rim] if drivers.rim is None else drivers.rim
-            prediction = prediction.at[:, :state, self.rim].set(given, unique_indices=True)
+        if self.on_rim is not None:
+            given = last if drivers.rim is None else drivers.rim.take(self.rim_index, axis=-1, mode="clip")
+            inner = jnp.where(self.on_rim, given, prediction[:, :state])
+            prediction = jnp.concatenate([inner, prediction[:, state:]], axis=1)
         prediction = jnp.where(self.mask[: len(self.centre)], prediction, 0)
         newest = Window(prediction[:, :state], drivers.forcing[:, self.past_channels], drivers.basis)
         return jax.tree.map(
@@ -102,7 +131,7 @@ class Forecaster:
         if self.seasonal:
             # Departures alone do not tell water at the freezing point from the tropics, or a jet from a calm.
             absolute = (window.state[:, -1:] - self.mean[:state]) / self.spread[:state]
-            groups += [absolute, jnp.log(scale / scale.mean(axis=1, keepdims=True))[None, None]]
+            groups += [absolute, jnp.log(scale / self.mean_scale[:state])[None, None]]
         groups = [jnp.where(wet, group, 0) for group in groups]
         first_static = first_forcing + drivers.forcing.shape[1]
         groups += [

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,8 +12,9 @@ from jaxtyping import Array, Float
 from graphcast_ocean.console import tracked
 from graphcast_ocean.data.samples import Drivers, Sampler, Starts, Window
 from graphcast_ocean.errors import UserError
-from graphcast_ocean.model.forecaster import Forecaster
+from graphcast_ocean.model.forecaster import WINDOW_SPECS, Forecaster, driver_specs
 from graphcast_ocean.networks.architecture import Architecture, Weights
+from graphcast_ocean.parallel.layout import BY_PART, WHOLE, by_point
 
 
 class Frames(NamedTuple):
@@ -26,10 +27,15 @@ class Frames(NamedTuple):
 
 @partial(jax.jit, static_argnums=0)
 def prepare(architecture: Architecture, weights: Weights, forecaster: Forecaster) -> Any:
-    return architecture.network(weights).prepare(forecaster.geometry)
+    """Forecasts keep the weights whole on every device: they have no gradient or optimiser to make room for."""
+
+    def on_device(weights: Weights, forecaster: Forecaster) -> Any:
+        return architecture.network(weights).prepare(forecaster.geometry)
+
+    return forecaster.layout.on_each_device(on_device, (WHOLE, forecaster.specs()), BY_PART)(weights, forecaster)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=0, donate_argnums=4)
 def advance(
     architecture: Architecture,
     weights: Weights,
@@ -38,35 +44,62 @@ def advance(
     window: Window,
     drivers: Drivers,
 ) -> tuple[Window, Float[Array, "batch predicted point"]]:
-    return forecaster.step(architecture.network(weights), context, forecaster.cleaned(window), drivers)
+    def on_device(weights: Weights, forecaster: Forecaster, context: Any, window: Window, drivers: Drivers) -> Any:
+        return forecaster.step(architecture.network(weights), context, forecaster.cleaned(window), drivers)
+
+    in_specs = WHOLE, forecaster.specs(), BY_PART, WINDOW_SPECS, driver_specs(0)
+    step = forecaster.layout.on_each_device(on_device, in_specs, (WINDOW_SPECS, by_point(3, samples=True)))
+    return step(weights, forecaster, context, window, drivers)
+
+
+@dataclass(frozen=True, eq=False)
+class Engine:
+    """A model on its devices, for `batch` starts at a time."""
+
+    architecture: Architecture
+    weights: Weights
+    forecaster: Forecaster
+    points: int
+    batch: int
+
+    @cached_property
+    def _context(self) -> Any:
+        return prepare(self.architecture, self.weights, self.forecaster)
+
+    def begin(self, window: Window) -> Window:
+        return self.forecaster.layout.place(window, WINDOW_SPECS)
+
+    def step(self, window: Window, drivers: Drivers) -> tuple[Window, Array]:
+        """Uses up `window`. Returns at once, so that the next drivers can be read before `fetch` waits for the prediction."""
+        drivers = self.forecaster.layout.place(drivers, driver_specs(0))
+        return advance(self.architecture, self.weights, self.forecaster, self._context, window, drivers)
+
+    def fetch(self, prediction: Array) -> Float[np.ndarray, "batch predicted point"]:
+        return np.asarray(prediction)[..., : self.points]
 
 
 @dataclass(frozen=True, eq=False)
 class Rollout:
-    architecture: Architecture
-    weights: Weights
-    forecaster: Forecaster
+    engine: Engine
     sampler: Sampler
     starts: Starts
     steps: int
-    batch: int
 
     def __iter__(self) -> Iterator[Frames]:
-        return tracked(self._frames(), -(-len(self.starts) // self.batch) * self.steps, "Forecast")
+        return tracked(self._frames(), -(-len(self.starts) // self.engine.batch) * self.steps, "Forecast")
 
     def _frames(self) -> Iterator[Frames]:
-        model, clock = (self.architecture, self.weights, self.forecaster), self.sampler.record.clock
-        context = prepare(*model)
-        for first in range(0, len(self.starts), self.batch):
-            own = slice(first, min(first + self.batch, len(self.starts)))
+        engine, clock = self.engine, self.sampler.record.clock
+        for first in range(0, len(self.starts), engine.batch):
+            own = slice(first, min(first + engine.batch, len(self.starts)))
             # The last batch is filled up, because another shape would be compiled again.
-            starts = np.resize(self.starts[own], self.batch)
-            window, drivers = self.sampler.window(starts), self.sampler.drivers(starts + clock.stride)
+            starts = np.resize(self.starts[own], engine.batch)
+            window, drivers = engine.begin(self.sampler.window(starts)), self.sampler.drivers(starts + clock.stride)
             for lead in range(1, self.steps + 1):
-                window, prediction = advance(*model, context, window, drivers)
+                window, prediction = engine.step(window, drivers)
                 if lead < self.steps:
                     drivers = self.sampler.drivers(starts + (lead + 1) * clock.stride)
-                values = np.asarray(prediction)[: own.stop - own.start]
+                values = engine.fetch(prediction)[: own.stop - own.start]
                 if not np.isfinite(values).all():
                     raise UserError(f"The forecast is no longer finite at step {lead}. Ask for fewer steps.")
                 yield Frames(own, lead, values)

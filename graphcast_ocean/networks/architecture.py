@@ -1,5 +1,6 @@
 """A network's structure apart from its weights, which are a flat dictionary of arrays."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -9,6 +10,7 @@ from jaxtyping import Array
 
 from graphcast_ocean.networks.graphcast import GraphCast
 from graphcast_ocean.networks.interface import Network
+from graphcast_ocean.parallel.collectives import Shard, whole
 
 Weights = dict[str, Array]
 
@@ -26,12 +28,21 @@ class Architecture:
     def initial_weights(self, seed: int) -> Weights:
         return jax.jit(lambda seed: _flat(self._build(seed)))(seed)
 
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: weight.shape for name, weight in _flat(_skeleton(self)).items()}
+    def abstract(self) -> Weights:
+        return _flat(_skeleton(self))
 
-    def network(self, weights: Weights) -> Network:
-        structure, state = nnx.split(_skeleton(self))
-        filled = [(path, param.replace(weights[_name(path)])) for path, param in nnx.to_flat_state(state)]
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: weight.shape for name, weight in self.abstract().items()}
+
+    def network(self, weights: Mapping[str, Array | Shard]) -> Network:
+        """Shards are gathered now, but for those of the attributes that the network names in `gathers_itself`."""
+        skeleton = _skeleton(self)
+        structure, state = nnx.split(skeleton)
+        later = getattr(skeleton, "gathers_itself", ())
+        filled = [
+            (path, param.replace(weights[_name(path)] if path[0] in later else whole(weights[_name(path)])))
+            for path, param in nnx.to_flat_state(state)
+        ]
         return nnx.merge(structure, nnx.from_flat_state(filled))
 
 

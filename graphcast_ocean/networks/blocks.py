@@ -8,8 +8,8 @@ from flax import nnx
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float
 
-# Names the results of matrix products, which are the values worth keeping for the backward pass.
-PRODUCT = "product"
+from graphcast_ocean.parallel.remat import PRODUCT
+
 _EPSILON = 1e-5
 
 

@@ -1,7 +1,8 @@
 """GraphCast: encode the grid on a mesh, pass messages there, and decode.
 
 Inside, arrays are [node, batch, width]. A gather then moves whole batches, and whatever depends only on the
-graph has a batch of one and is computed once for all samples.
+graph has a batch of one and is computed once for all samples. Points, nodes and chunks are those of the
+device's own partition.
 """
 
 from collections.abc import Callable
@@ -14,9 +15,11 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float
 
 from graphcast_ocean.graph.graph import EdgeRows
-from graphcast_ocean.networks.blocks import PRODUCT, Block
+from graphcast_ocean.networks.blocks import Block
 from graphcast_ocean.networks.interface import Geometry
-from graphcast_ocean.networks.messages import collect_from_chunks, read_senders, spread_to_chunks, sum_rows
+from graphcast_ocean.networks.messages import collect_from_chunks, read_mesh, read_senders, spread_to_chunks, sum_rows
+from graphcast_ocean.parallel.collectives import sum_to_parts, whole
+from graphcast_ocean.parallel.remat import rematerialised
 
 _NODE_FEATURES, _EDGE_FEATURES = 3, 4
 # The arguments of a message block.
@@ -77,7 +80,7 @@ class Layer(nnx.Module):
             return states + messages, sum_rows(messages, rows)
 
         graph = geometry.graph
-        senders = spread_to_chunks(self.message.project(_SENDER, nodes), graph.processor_senders, graph.processor)
+        senders = read_mesh(self.message.project(_SENDER, nodes), graph.processor_senders, graph.processor)
         receivers = spread_to_chunks(self.message.project(_RECEIVER, nodes), graph.processor_receivers, graph.processor)
         edges, rows = _stream(update_chunk, geometry, edges, graph.processor, senders, receivers)
         incoming = checkpoint_name(collect_from_chunks(rows, graph.processor_receivers), _INCOMING)
@@ -85,6 +88,8 @@ class Layer(nnx.Module):
 
 
 class GraphCast(nnx.Module):
+    gathers_itself = ("layers",)
+
     def __init__(self, inputs: int, outputs: int, width: int, layers: int, rngs: nnx.Rngs) -> None:
         self.embed_points = Block([inputs + _NODE_FEATURES], width, rngs=rngs)
         self.embed_nodes = Block([_NODE_FEATURES], width, rngs=rngs)
@@ -99,9 +104,7 @@ class GraphCast(nnx.Module):
     def prepare(self, geometry: Geometry) -> Context:
         graph, policy = geometry.graph, geometry.policy
         nodes = self.embed_nodes(jnp.asarray(graph.node_features[:, None], policy.precision))
-        receivers = spread_to_chunks(
-            self.encoder.message.project(_RECEIVER, nodes), graph.encoder_receivers, graph.encoder
-        )
+        receivers = read_mesh(self.encoder.message.project(_RECEIVER, nodes), graph.encoder_receivers, graph.encoder)
 
         def kept_terms(crossing: Crossing, edges: EdgeRows) -> EdgeTerms | None:
             if not policy.keep_edge_terms:
@@ -146,7 +149,7 @@ class GraphCast(nnx.Module):
             context.encoder_terms,
             context.encoder_receivers,
         )
-        incoming = collect_from_chunks(rows, graph.encoder_receivers)
+        incoming = sum_to_parts(collect_from_chunks(rows, graph.encoder_receivers))
         return points, context.nodes + self.encoder.update(context.nodes, incoming)
 
     def _process(self, nodes: Float[Array, "node batch width"], context: Context) -> Float[Array, "node batch width"]:
@@ -154,15 +157,20 @@ class GraphCast(nnx.Module):
         edges = jnp.broadcast_to(context.processor_edges, (*graph.processor.is_edge.shape, *nodes.shape[1:]))
 
         def run_layer(state: tuple[Array, Array], layer: Layer) -> tuple[tuple[Array, Array], None]:
-            return layer(*state, context.geometry), None
+            return whole(layer)(*state, context.geometry), None
 
-        def run_group(state: tuple[Array, Array], layers: Layer) -> tuple[tuple[Array, Array], None]:
-            return jax.lax.scan(_rematerialised(run_layer, _INCOMING, *_kept(context.geometry)), state, layers)
+        def run_layers(state: tuple[Array, Array], layers: Layer) -> tuple[tuple[Array, Array], None]:
+            return jax.lax.scan(rematerialised(run_layer, policy, _INCOMING, offload="layer_input"), state, layers)
 
-        if policy.layer_group in (None, 1):
-            return run_group((nodes, edges), self.layers)[0][0]
-        groups = jax.tree.map(lambda w: w.reshape(-1, policy.layer_group, *w.shape[1:]), self.layers)
-        return jax.lax.scan(_rematerialised(run_group), (nodes, edges), groups)[0][0]
+        count = len(jax.tree.leaves(self.layers)[0])
+        if (group := policy.layer_group(count)) == 1:
+            return run_layers((nodes, edges), self.layers)[0][0]
+        grouped = count - count % group
+        groups = jax.tree.map(lambda w: w[:grouped].reshape(-1, group, *w.shape[1:]), self.layers)
+        state = jax.lax.scan(rematerialised(run_layers, policy), (nodes, edges), groups)[0]
+        if grouped < count:
+            state = run_layers(state, jax.tree.map(lambda w: w[grouped:], self.layers))[0]
+        return state[0]
 
     def _decode(
         self,
@@ -175,8 +183,10 @@ class GraphCast(nnx.Module):
             return self.output(points + self.decoder.update(points, incoming))
 
         graph = context.geometry.graph
-        copies = spread_to_chunks(self.decoder.message.project(_SENDER, nodes), graph.decoder_senders, graph.decoder)
-        return _stream(decode_chunk, context.geometry, points, graph.decoder, context.decoder_terms, copies)
+        copies = read_mesh(self.decoder.message.project(_SENDER, nodes), graph.decoder_senders, graph.decoder)
+        return _stream(
+            decode_chunk, context.geometry, points, graph.decoder, context.decoder_terms, copies, offload="encoded_points"
+        )
 
 
 def _messages(
@@ -189,16 +199,7 @@ def _messages(
     return block.finish(edge_terms + receivers[:, None] + read_senders(senders, edges))
 
 
-def _stream(function: Callable[..., Any], geometry: Geometry, *chunked: Any) -> Any:
+def _stream(function: Callable[..., Any], geometry: Geometry, *chunked: Any, offload: str | None = None) -> Any:
     """Applies `function` to one chunk after another, so that only one chunk's edges exist at a time."""
-    function = _rematerialised(function, *_kept(geometry))
+    function = rematerialised(function, geometry.policy, offload=offload)
     return jax.lax.map(lambda chunk: function(*chunk), chunked)
-
-
-def _kept(geometry: Geometry) -> list[str]:
-    return [PRODUCT] if geometry.policy.keep_products else []
-
-
-def _rematerialised(function: Callable[..., Any], *kept: str) -> Callable[..., Any]:
-    # The scan around it already stops XLA from merging the recomputation with the forward pass.
-    return jax.checkpoint(function, policy=jax.checkpoint_policies.save_only_these_names(*kept), prevent_cse=False)

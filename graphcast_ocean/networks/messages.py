@@ -7,6 +7,7 @@ from jaxtyping import Array, Float, Int
 
 from graphcast_ocean.graph.graph import EdgeRows
 from graphcast_ocean.graph.tables import RowTable
+from graphcast_ocean.parallel.collectives import gather_parts
 
 # Up to this many slots are added one by one, which compiles to a single loop that stores nothing in between.
 _UNROLLED_SLOTS = 16
@@ -45,14 +46,26 @@ collect.defvjp(lambda values, table: (collect(values, table), table), lambda tab
 def spread_to_chunks(
     values: Float[Array, "node batch width"], table: RowTable, edges: EdgeRows
 ) -> Float[Array, "chunk item batch width"]:
-    """What each chunk of `edges` needs of the nodes. This is the only place where an edge set reads the mesh."""
-    return spread(values, table).reshape(len(edges.is_edge), -1, *values.shape[1:])
+    """What each chunk of `edges` needs of the nodes."""
+    return spread(values, _own(table)).reshape(len(edges.is_edge), -1, *values.shape[1:])
+
+
+def read_mesh(
+    own: Float[Array, "own_node batch width"], table: RowTable, edges: EdgeRows
+) -> Float[Array, "chunk item batch width"]:
+    """The same from the nodes of every partition. This is the only place where one reads another's."""
+    return spread_to_chunks(gather_parts(own), table, edges)
 
 
 def collect_from_chunks(
     rows: Float[Array, "chunk row batch width"], table: RowTable
 ) -> Float[Array, "node batch width"]:
-    return collect(jax.lax.collapse(rows, 0, 2), table)
+    return collect(jax.lax.collapse(rows, 0, 2), _own(table))
+
+
+def _own(table: RowTable) -> RowTable:
+    """A device holds the table of one partition."""
+    return jax.tree.map(lambda array: array.squeeze(0), table)
 
 
 def read_senders(values: Float[Array, "sender batch width"], edges: EdgeRows) -> Float[Array, "row slot batch width"]:

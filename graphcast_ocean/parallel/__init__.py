@@ -1,1 +1,1 @@
-"""How a step uses the device."""
+"""How a step uses devices and hosts."""

@@ -1,19 +1,38 @@
-"""How a step trades memory for time. A policy changes the rounding of results and nothing else."""
+"""How a step trades memory for time. But for precision, nothing here changes more than the rounding of results."""
 
 import math
-import os
-from typing import Annotated, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Literal, NamedTuple, Self, get_args
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
+from graphcast_ocean.parallel.hardware import Hardware
 from graphcast_ocean.settings import Settings
 
 Precision = Literal["float32", "bfloat16"]
+PolicyName = Literal["keep", "recompute", "regroup", "offload"]
+POLICIES: tuple[PolicyName, ...] = get_args(PolicyName)
+"""From the fastest to the leanest."""
+
 # Values in one chunk of edges. A CPU is fastest when a chunk fits its cache, an accelerator when it is kept busy.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 1 << 19, 1 << 26
-# On a CPU, touching more fresh memory than this costs as much as computing the values again.
-_CPU_KEPT_BYTES = 500e6
 _CROSSING_EDGES_PER_POINT = 4.7
+
+
+class ComputeSettings(Settings):
+    precision: Precision | None = None
+    """Of the network's inside: bfloat16 on an accelerator, float32 on a CPU."""
+    policy: Literal["auto"] | PolicyName = "auto"
+    partitions: PositiveInt | None = None
+    """The devices that share one sample."""
+    accumulate: PositiveInt | None = None
+    """The parts in which a batch is taken, one after another."""
+    chunk_edges: Annotated[int, Field(ge=3)] | None = None
+    memory_gib: PositiveFloat | None = None
+    """What a step may use of each device."""
+
+    def precision_on(self, hardware: Hardware) -> Precision:
+        return self.precision or ("bfloat16" if hardware.accelerated else "float32")
 
 
 class Workload(NamedTuple):
@@ -24,6 +43,9 @@ class Workload(NamedTuple):
     batch: int
     rollout: int
 
+    def on_one_device(self, batch: int, partitions: int) -> Self:
+        return self._replace(points=self.points // partitions, mesh_edges=self.mesh_edges // partitions, batch=batch)
+
     @property
     def forward_flops(self) -> float:
         """An estimate for one step of the whole batch, from the matrix products of width × width."""
@@ -31,42 +53,41 @@ class Workload(NamedTuple):
         return 2.0 * self.width**2 * self.batch * products
 
 
-class Policy(Settings):
-    precision: Precision | None = None
-    """Of the network's inside: bfloat16 on an accelerator, float32 on a CPU."""
-    chunk_edges: Annotated[int, Field(ge=3)] | None = None
-    keep_edge_terms: bool | None = None
+@dataclass(frozen=True)
+class Policy:
+    name: PolicyName
+    precision: Precision
+    chunk_edges: int
+    keep_edge_terms: bool = False
     """Keep the encoder's and decoder's edge embeddings through a rollout."""
-    keep_products: bool | None = None
-    """Keep matrix products for the backward pass instead of computing them again."""
-    layer_group: PositiveInt | None = None
-    """Keep the edge states of only every so many layers for the backward pass."""
 
-    def resolved(self, work: Workload) -> "Policy":
-        """With the fastest choice that fits the device for each setting left open."""
-        precision = self.precision or ("float32" if on_cpu() else "bfloat16")
-        row, memory = work.width * (4 if precision == "float32" else 2), _device_bytes()
-        crossing = _CROSSING_EDGES_PER_POINT * work.points * row
-        edge_states = work.layers * work.mesh_edges * work.batch * row
-        products = work.rollout * (3 * edge_states + 6 * work.batch * crossing)
-        divisors = [n for n in range(1, math.isqrt(work.layers) + 1) if work.layers % n == 0]
-        return self.with_defaults(
-            precision=precision,
-            chunk_edges=max(256, (_CPU_CHUNK if on_cpu() else _ACCELERATOR_CHUNK) // (work.width * work.batch)),
-            keep_edge_terms=work.rollout > 1 and crossing < memory / 8,
-            keep_products=products < (_CPU_KEPT_BYTES if on_cpu() else memory / 3),
-            layer_group=1 if edge_states < memory / 4 else divisors[-1],
+    @classmethod
+    def choose(cls, name: PolicyName, settings: ComputeSettings, work: Workload, hardware: Hardware) -> Self:
+        """`work` is that of one device."""
+        precision, frugal = settings.precision_on(hardware), name in ("regroup", "offload")
+        chunk = _ACCELERATOR_CHUNK // (4 if frugal else 1) if hardware.accelerated else _CPU_CHUNK
+        edge_terms = _CROSSING_EDGES_PER_POINT * work.points * work.width * _bytes_per_value(precision)
+        return cls(
+            name,
+            precision,
+            settings.chunk_edges or max(256, chunk // (work.width * work.batch)),
+            work.rollout > 1 and not frugal and edge_terms < hardware.memory / 8,
         )
 
+    def layer_group(self, layers: int) -> int:
+        """The backward pass keeps the edge states of one layer in so many."""
+        return math.isqrt(layers) if self.name == "regroup" else 1
 
-def on_cpu() -> bool:
-    import jax
+    def activation_bytes(self, work: Workload) -> int:
+        """A low estimate of what a training step stores. It spares compiling the policies that cannot fit."""
+        group = self.layer_group(work.layers)
+        if self.name == "keep":
+            rows = work.rollout * (3 * work.layers * work.mesh_edges + 26 * work.points)
+        else:
+            stored_layers = 1 if self.name == "offload" else work.layers // group + group
+            rows = (stored_layers + 1) * work.mesh_edges + 2 * work.points
+        return rows * work.batch * work.width * _bytes_per_value(self.precision)
 
-    return jax.default_backend() == "cpu"
 
-
-def _device_bytes() -> int:
-    import jax
-
-    host = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", host)
+def _bytes_per_value(precision: Precision) -> int:
+    return 4 if precision == "float32" else 2

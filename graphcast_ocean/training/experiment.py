@@ -16,7 +16,7 @@ from graphcast_ocean.data.task import TaskSettings
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.mesh.recipe import MeshSettings
 from graphcast_ocean.networks.settings import NetworkSettings
-from graphcast_ocean.parallel.policy import Policy
+from graphcast_ocean.parallel.policy import ComputeSettings
 from graphcast_ocean.settings import Location, Settings, is_url, read_toml
 
 _PATH_KEYS = ("path", "parent", "cache", "file", "init")
@@ -57,7 +57,7 @@ class Experiment(Settings):
     mesh: MeshSettings = MeshSettings()
     network: NetworkSettings = NetworkSettings()
     training: TrainingSettings = TrainingSettings()
-    compute: Policy = Policy()
+    compute: ComputeSettings = ComputeSettings()
     loader: LoaderSettings = LoaderSettings()
 
     @model_validator(mode="after")

@@ -1,66 +1,70 @@
 """The three ways a run begins: from nothing, from a parent run, or from where it stopped."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from graphcast_ocean.data.forcings import COMPUTED
 from graphcast_ocean.data.record import Record
-from graphcast_ocean.data.statistics import cached_statistics
 from graphcast_ocean.data.stores import digest
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.graph.edges import EdgeRules
 from graphcast_ocean.model.assembly import domain_for, open_for, workload_of
-from graphcast_ocean.model.run import Manifest, Run, load_weights
-from graphcast_ocean.parallel.policy import on_cpu
+from graphcast_ocean.model.buckets import local_run
+from graphcast_ocean.model.run import Manifest, Run
+from graphcast_ocean.parallel.hardware import Hardware
+from graphcast_ocean.parallel.policy import ComputeSettings
 from graphcast_ocean.training.experiment import Experiment
+from graphcast_ocean.training.folder import RunFolder
 from graphcast_ocean.training.problem import Problem, define_problem, split_for
-from graphcast_ocean.training.schedule import Schedule, resolve_training
+from graphcast_ocean.training.schedule import resolve_training
 
-# Settings that say where data is or how often to write. Whether it is the same data is checked by its values.
-_HARMLESS = ("loader.", "training.log_every", "training.checkpoint_minutes")
+# Settings that say where data is, how often to write, or how to use the devices at hand.
+# Whether it is the same data is checked by its values.
+_HARMLESS = (
+    *("loader.", "training.log_every", "training.checkpoint_minutes"),
+    *(f"compute.{key}" for key in ComputeSettings.model_fields if key != "precision"),
+)
 _ADDRESSES = ("path", "cache", "endpoint", "anonymous")
 
 
-def new_run(requested: Experiment) -> tuple[Run, Problem]:
-    run, problem = inherited_run(requested) if requested.training.init else _from_nothing(requested)
-    experiment, domain = problem.experiment, problem.record.domain
-    training = resolve_training(experiment.training, workload_of(run, domain, 1, 1), len(problem.ticks("train")))
-    schedule = Schedule.of(training)
-    compute = experiment.compute.resolved(workload_of(run, domain, schedule.batch, schedule.longest_rollout))
-    if run.manifest.layers % (compute.layer_group or 1):
-        raise UserError(f"compute.layer_group = {compute.layer_group} does not divide {run.manifest.layers} layers.")
-    problem = replace(problem, experiment=experiment.replace(training=training, compute=compute))
+def new_run(requested: Experiment, hardware: Hardware) -> tuple[Run, Problem]:
+    """Unless it inherits them, the run's statistics are still blank."""
+    run, problem = inherited_run(requested) if requested.training.init else _from_nothing(requested, hardware)
+    experiment, sample = problem.experiment, workload_of(run, problem.record.domain, 1, 1)
+    training = resolve_training(experiment.training, sample, len(problem.ticks("train")), hardware)
+    compute = experiment.compute.replace(precision=experiment.compute.precision_on(hardware))
+    return run, replace(problem, experiment=experiment.replace(training=training, compute=compute))
+
+
+def with_provenance(run: Run, requested: Experiment, problem: Problem) -> Run:
     made = {
         "requested": requested.model_dump(mode="json"),
         "resolved": problem.experiment.model_dump(mode="json"),
-        "data": _fingerprint(problem),
+        "data": fingerprint(problem),
     }
-    return replace(run, manifest=run.manifest.replace(training=made)), problem
+    return replace(run, manifest=run.manifest.replace(training=made))
 
 
-def _from_nothing(requested: Experiment) -> tuple[Run, Problem]:
+def _from_nothing(requested: Experiment, hardware: Hardware) -> tuple[Run, Problem]:
     problem = define_problem(requested)
     record, points = problem.record, problem.record.domain.points
     problem.starts("train", 1)
     recipe = requested.mesh.resolved(points)
     mesh = recipe.build(points)
-    width, layers = (48, 4) if on_cpu() else (512, 16) if len(points) > 30_000 else (128, 8)
+    width, layers = (48, 4) if not hardware.accelerated else (512, 16) if len(points) > 30_000 else (128, 8)
     network = requested.network.with_defaults(width=width, layers=layers)
-    statistics = cached_statistics(record, problem.ticks("train"), problem.experiment.task, requested.loader.scheduler)
     manifest = Manifest(
         channels=record.channels, edges=EdgeRules(), width=network.width or 0, layers=network.layers or 0
     )
     problem = replace(problem, experiment=problem.experiment.replace(mesh=recipe, network=network))
-    return Run(manifest, statistics, mesh, record.domain), problem
+    return Run(manifest, problem.blank_statistics(), mesh, record.domain), problem
 
 
 def inherited_run(requested: Experiment) -> tuple[Run, Problem]:
-    folder = Path(requested.training.init or "")
-    parent = Run.load(folder)
-    load_weights(folder)
+    folder = requested.training.init or ""
+    parent = Run.load(local_run(folder))
     channels, made = parent.channels, parent.manifest.training.get("resolved")
     if made:
         stored = Experiment.parse(made)
@@ -105,8 +109,8 @@ def _implied_settings(imported: Run) -> dict[str, Any]:
     }
 
 
-def resumed_run(requested: Experiment, folder: Path) -> tuple[Run, Problem]:
-    run = Run.load(folder)
+def resumed_run(requested: Experiment, folder: RunFolder) -> tuple[Run, Problem]:
+    run = Run.load(folder.path)
     if not run.manifest.training or run.domain is None:
         raise UserError(f"{folder} is an imported run. To fine-tune it, set training.init and choose another --out.")
     first, resolved = (Experiment.parse(run.manifest.training[key]) for key in ("requested", "resolved"))
@@ -124,8 +128,10 @@ def resumed_run(requested: Experiment, folder: Path) -> tuple[Run, Problem]:
     often = {"log_every": requested.training.log_every or resolved.training.log_every}
     training = resolved.training.replace(**often, checkpoint_minutes=requested.training.checkpoint_minutes)
     record = Record(open_for(run, requested.data), run.channels, run.domain, requested.loader.threads)
-    problem = Problem(resolved.replace(data=requested.data, loader=requested.loader, training=training), record)
-    if _fingerprint(problem) != run.manifest.training["data"]:
+    compute = requested.compute.replace(precision=resolved.compute.precision)
+    changed = {"data": requested.data, "loader": requested.loader, "training": training, "compute": compute}
+    problem = Problem(resolved.replace(**changed), record)
+    if fingerprint(problem) != run.manifest.training["data"]:
         raise UserError(
             f"data.path: {record.archive.name} is not the data that {folder} began with. Choose another --out."
         )
@@ -146,7 +152,7 @@ def _decisive(experiment: Experiment) -> dict[str, Any]:
     }
 
 
-def _fingerprint(problem: Problem) -> str:
+def fingerprint(problem: Problem) -> str:
     """Of the times in training and validation, and of the values in a few training frames."""
     record, variables = problem.record, problem.record.channels.of("state", "output", "forcing")
     stored = [variable for variable in variables if variable.name not in COMPUTED and not variable.angle]

@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 
-from graphcast_ocean.data.channels import Channels
+import numpy as np
+
+from graphcast_ocean.data.channels import Channels, size_of
 from graphcast_ocean.data.cycle import RELIABLE_YEARS, cycle_for
 from graphcast_ocean.data.domain import find_domain
 from graphcast_ocean.data.opening import open_archive
 from graphcast_ocean.data.record import Record, clock_of
 from graphcast_ocean.data.samples import Starts
 from graphcast_ocean.data.split import SplitSettings, resolve_split, ticks_in, window_starts, years_of
+from graphcast_ocean.data.statistics import Statistics, cached_statistics
 from graphcast_ocean.data.task import default_computed, task_variables, variable_of
 from graphcast_ocean.data.timeline import Clock, Step, Ticks
 from graphcast_ocean.errors import UserError
@@ -35,6 +38,27 @@ class Problem:
                 f"{channels.step} apart, with every variable: {channels.history} to read and {rollout} to predict."
             )
         return starts, skipped
+
+    def statistics(self) -> Statistics:
+        return cached_statistics(
+            self.record, self.ticks("train"), self.experiment.task, self.experiment.loader.scheduler
+        )
+
+    def blank_statistics(self) -> Statistics:
+        """With only the shapes of the real ones, so that a job is sized before the hours that those can take."""
+        record, task = self.record, self.experiment.task
+        years, seasonal = years_of(record.clock, self.ticks("train")), task.normalisation == "seasonal"
+        cycle, points = cycle_for(record.clock, years, task.harmonics), len(record.domain.points)
+        predicted = size_of(record.channels.predicted)
+
+        def ones(*shape: int, dtype: type = np.float32) -> np.ndarray:
+            return np.broadcast_to(np.ones((), dtype), shape)
+
+        each, local = ones(size_of(record.channels.variables)), ones(predicted, points if seasonal else 1)
+        varies, climatology = ones(predicted, points, dtype=bool), ones(predicted, cycle.size, points)
+        return Statistics(
+            each, each, each, each, ones(predicted), local, local, varies, climatology, cycle, seasonal, years
+        )
 
 
 def define_problem(experiment: Experiment) -> Problem:

@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphcast_ocean.parallel.policy import Workload, on_cpu
+from graphcast_ocean.parallel.hardware import Hardware
+from graphcast_ocean.parallel.policy import Workload
 from graphcast_ocean.training.experiment import Stage, TrainingSettings
 
 # About three minutes on two cores, and a few hours on one accelerator.
@@ -45,12 +46,15 @@ class Schedule:
         return step % self.validate_every == 0 or step == self.steps
 
 
-def resolve_training(settings: TrainingSettings, sample: Workload, frames: int) -> TrainingSettings:
+def resolve_training(settings: TrainingSettings, sample: Workload, frames: int, hardware: Hardware) -> TrainingSettings:
     """`sample` is the work of one sample and one step, and `frames` the length of the training period."""
-    fits = (2e5 if on_cpu() else 4e6) // sample.points
-    batch = settings.batch or int(np.clip(min(fits, frames), 1, 4 if on_cpu() else 16))
-    affordable = (_CPU_FLOPS if on_cpu() else _ACCELERATOR_FLOPS) / (4 * batch * sample.forward_flops)
-    affordable = min(affordable, _MOST_CPU_STEPS) if on_cpu() else affordable
+    on_cpu = not hardware.accelerated
+    batch = int(np.clip(min((2e5 if on_cpu else 4e6) // sample.points, frames), 1, 4 if on_cpu else 16))
+    affordable = (_CPU_FLOPS if on_cpu else _ACCELERATOR_FLOPS) / (4 * sample.forward_flops)
+    # Further accelerators take further samples, in the same time.
+    devices = 1 if on_cpu else len(hardware.devices)
+    batch = settings.batch or batch + -batch % devices
+    affordable = min(affordable / batch, _MOST_CPU_STEPS) if on_cpu else affordable * devices / batch
     steps = max(20, int(min(affordable, max(200, _MOST_EPOCHS * frames / batch))))
     if settings.steps is not None or settings.stages:
         steps = sum(stage.steps for stage in settings.stages or ()) if settings.steps is None else settings.steps

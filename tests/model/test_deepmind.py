@@ -9,13 +9,10 @@ import xarray as xr
 import graphcast_ocean as gco
 from graphcast_ocean.data.forcings import ERA5_SOLAR
 from graphcast_ocean.graph.edges import connect, node_features
-from graphcast_ocean.model.assembly import forecaster_of
 from graphcast_ocean.model.deepmind import convert_weights
 from graphcast_ocean.model.inputs import find_starts
-from graphcast_ocean.parallel.policy import Policy
-from graphcast_ocean.training.loop import sample_losses
-from graphcast_ocean.training.objective import Objective
 from tests.helpers import REFERENCE, read_maps
+from tests.jobs import layout_of, loss_and_gradient, mean_loss, objective_of
 from tests.plain import plain_graphcast
 
 BATCH, START = REFERENCE / "example_batch.nc", "2022-01-01T06"
@@ -37,14 +34,9 @@ def test_loss_and_gradients_match_deepminds(deepmind_model):
     model, expected = deepmind_model, json.loads((REFERENCE / "expected_loss.json").read_text())
     sampler = model.sampler(BATCH)
     starts, domain = find_starts(sampler.record, START), sampler.record.domain
-    forecaster = forecaster_of(model.run, domain, Policy(precision="float32", chunk_edges=500, keep_edge_terms=True))
-    objective = Objective.create(forecaster, model.run.channels, domain, model.run.statistics)
-
-    def loss(weights, batch):
-        return sample_losses(model.architecture, weights, objective, batch).mean()
-
-    assert loss(model.weights, sampler.batch(starts, 1)) == pytest.approx(expected["1_step"]["loss"], rel=1e-5)
-    value, gradient = jax.jit(jax.value_and_grad(loss))(model.weights, sampler.batch(starts, 3))
+    arguments = model.run, model.weights, objective_of(model.run, domain, layout_of(), keep_edge_terms=True)
+    assert mean_loss(*arguments, sampler.batch(starts, 1)) == pytest.approx(expected["1_step"]["loss"], rel=1e-5)
+    value, gradient = loss_and_gradient(*arguments, sampler.batch(starts, 3))
     assert value == pytest.approx(expected["3_step"]["loss"], rel=1e-5)
     for name, theirs in convert_weights(np.load(REFERENCE / "expected_gradients_3_step.npz"), model.run).items():
         np.testing.assert_allclose(gradient[name], theirs, atol=2e-4 * np.abs(theirs).max(), err_msg=name)

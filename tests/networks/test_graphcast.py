@@ -31,9 +31,10 @@ class Case:
         }
         self.x = random.normal(size=(2, len(self.points), 5)).astype("f4")
 
-    def fast(self, chunk_edges=10**6, precision="float32", **policy):
+    def fast(self, chunk_edges=10**6, precision="float32", name="recompute", keep_edge_terms=False):
         geometry = Geometry(
-            build_graph(self.mesh, self.points, self.edges, chunk_edges), Policy(precision=precision, **policy)
+            build_graph(self.mesh, self.points, self.edges, chunk_edges),
+            Policy(name, precision, chunk_edges, keep_edge_terms),
         )
 
         def apply(weights, x):
@@ -64,7 +65,7 @@ def expected(case):
 
 
 @pytest.mark.parametrize(
-    "policy", [{"keep_products": True}, {"chunk_edges": 230, "keep_edge_terms": True, "layer_group": 2}], ids=str
+    "policy", [{"name": "keep"}, {"chunk_edges": 230, "keep_edge_terms": True, "name": "regroup"}], ids=str
 )
 def test_output_and_gradients_are_those_of_the_plain_formulation(case, expected, policy):
     found = case.output_and_gradient(case.fast(**policy))

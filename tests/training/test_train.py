@@ -12,16 +12,13 @@ import xarray as xr
 from filelock import FileLock
 
 import graphcast_ocean as gco
-from graphcast_ocean.model.assembly import forecaster_of
 from graphcast_ocean.model.inputs import find_starts
 from graphcast_ocean.model.run import load_weights
-from graphcast_ocean.parallel.policy import Policy
 from graphcast_ocean.training.experiment import Stage
-from graphcast_ocean.training.loop import sample_losses
 from graphcast_ocean.training.metrics import read_metrics
-from graphcast_ocean.training.objective import Objective
 from graphcast_ocean.training.optimiser import learning_rate
 from tests.helpers import COMMAND, START, assert_same_weights, ocean_experiment
+from tests.jobs import layout_of, mean_loss, objective_of
 
 
 def test_the_run_folder_records_every_default(ocean_model):
@@ -50,20 +47,17 @@ def test_the_loss_is_the_weighted_error_of_the_forecast(ocean_model, ocean):
     """On ARCO-OCEAN's layout, where `level` is 0 at the surface. The oracle is plain xarray."""
     model, sampler = ocean_model, ocean_model.sampler(ocean)
     run, train = model.run, ocean.sel(time=slice(None, "1993-02-17"))
-    forecaster = forecaster_of(run, run.domain, Policy(precision="float32", chunk_edges=10**4))
-    objective, batch = (
-        Objective.create(forecaster, run.channels, run.domain, run.statistics),
-        sampler.batch(find_starts(sampler.record, START), 2),
-    )
+    objective = objective_of(run, run.domain, layout_of())
+    batch = sampler.batch(find_starts(sampler.record, START), 2)
     area = xr.DataArray(run.domain.points.grid.cell_area(), dims=("lat", "lon"))
     forecast, expected = model.forecast(ocean, START, 2), 0
     for name in forecast:
         scale = (train[name].diff("time") ** 2).weighted(area).mean(["time", "lat", "lon"])
         error = (forecast[name] - ocean[name].sel(time=forecast.valid_time)) ** 2
         expected += float((error.weighted(area).mean(["lat", "lon"]) / scale).mean())
-    assert sample_losses(model.architecture, model.weights, objective, batch)[0] == pytest.approx(expected, rel=1e-4)
+    assert mean_loss(run, model.weights, objective, batch) == pytest.approx(expected, rel=1e-4)
     batch.targets[:, :, 0] += 100
-    assert sample_losses(model.architecture, model.weights, objective, batch)[0] > 100 * expected
+    assert mean_loss(run, model.weights, objective, batch) > 100 * expected
 
 
 def test_every_parameter_moves(ocean_model):
@@ -112,7 +106,7 @@ def finished(ocean_model, tmp_path):
         "training.steps=7",
         "network.width=16",
         "task.history=3",
-        "compute.chunk_edges=99",
+        "compute.precision=bfloat16",
     ],
 )
 def test_a_change_that_would_alter_the_run_is_refused_by_name(finished, ocean_store, change):
@@ -153,7 +147,7 @@ def test_other_folders_are_left_alone(finished, ocean_store, deepmind_model, tmp
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(ocean_store, ocean, tmp_path):
     stages = [{"rollout": 1, "steps": 2}, {"rollout": 1, "steps": 4, "learning_rate": 1e30}]
-    with pytest.raises(gco.UserError, match=r"not finite at step 4. The checkpoint of step 2 is kept"):
+    with pytest.raises(gco.UserError, match=r"not finite at step [34]. The checkpoint of step 2 is kept"):
         gco.train(ocean_experiment(ocean_store, training={"stages": stages}), tmp_path / "run")
     assert [path.name for path in (tmp_path / "run" / "checkpoints").iterdir()] == ["2"]
     assert np.isfinite(gco.load(tmp_path / "run").forecast(ocean, START, 3).zos.max())

@@ -1,0 +1,200 @@
+"""Chooses how a job lies on its devices, and finds what that costs, by compiling its step without running it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from graphcast_ocean.data.channels import size_of
+from graphcast_ocean.data.domain import Domain
+from graphcast_ocean.data.samples import Batch, Drivers, Window
+from graphcast_ocean.errors import UserError
+from graphcast_ocean.graph.edges import EdgeLists
+from graphcast_ocean.model.assembly import architecture_of, forecaster_of, workload_of
+from graphcast_ocean.model.run import Run
+from graphcast_ocean.networks.interface import Geometry
+from graphcast_ocean.parallel.costs import compiled_bytes, offloaded_bytes, product_flops
+from graphcast_ocean.parallel.hardware import GIB, Hardware
+from graphcast_ocean.parallel.layout import Layout, partition_counts
+from graphcast_ocean.parallel.policy import POLICIES, ComputeSettings, Policy, PolicyName, Workload
+from graphcast_ocean.training.experiment import TrainingSettings
+from graphcast_ocean.training.objective import Objective
+from graphcast_ocean.training.optimiser import make_optimiser
+from graphcast_ocean.training.schedule import Schedule
+from graphcast_ocean.training.steps import PORTION_SPECS, Portion, add_gradient, first_state
+
+# On a CPU, touching more fresh memory than this costs as much as computing the values again.
+_CPU_KEPT_BYTES = 500e6
+# A plan simulates all its devices in one process.
+_MOST_DEVICES_ON_A_HOST = 8
+
+
+class Arrangement(NamedTuple):
+    policy: Policy
+    layout: Layout
+    work: Workload
+    """Of one device on one portion."""
+    portions: int
+
+    @property
+    def portion_size(self) -> int:
+        return self.work.batch * self.layout.rows
+
+    def settings(self) -> dict[str, Any]:
+        return {"policy": self.policy.name, "partitions": self.layout.partitions, "accumulate": self.portions}
+
+
+@dataclass(frozen=True, eq=False)
+class Cost:
+    """Of the stage with the longest rollout. Bytes are those of one device, or of one host."""
+
+    arrangement: Arrangement
+    geometry: Geometry
+    temporaries: int
+    device: int
+    """Also weights, gradient, optimiser, graph, and the portions in use and on its way."""
+    state: int
+    """Weights and optimiser alone."""
+    host: int
+    """Two portions, and what is offloaded. The loader reads further ahead only within its own bound."""
+    flops: int
+    """Of a whole batch, over all devices."""
+
+    def fits(self, hardware: Hardware) -> bool:
+        return self.device <= hardware.memory and self.host <= hardware.host_memory
+
+
+@dataclass(frozen=True, eq=False)
+class Sizer:
+    run: Run
+    domain: Domain
+    edges: EdgeLists
+    training: TrainingSettings
+    hardware: Hardware
+    _costs: dict[Arrangement, Cost] = field(default_factory=dict)
+
+    def choose(self, settings: ComputeSettings) -> Cost:
+        """The fastest arrangement that fits, or a refusal that says what would."""
+        if not (cost := self.search(settings)).fits(self.hardware):
+            raise UserError(f"{self.shortfall(cost)}\n{self.remedy(settings, cost)}")
+        return cost
+
+    def search(self, settings: ComputeSettings) -> Cost:
+        """The first arrangement that fits, or else the last. Only the compiler's figure can refuse a job."""
+        *faster, leanest = self._arrangements(settings)
+        underestimate: dict[str, float] = {}
+        for arrangement in faster:
+            estimate = arrangement.policy.activation_bytes(arrangement.work)
+            if estimate * underestimate.get(arrangement.policy.name, 1) <= self.hardware.memory:
+                if (cost := self.cost(arrangement)).fits(self.hardware):
+                    return cost
+                underestimate[arrangement.policy.name] = cost.device / estimate
+        return self.cost(leanest)
+
+    def _arrangements(self, settings: ComputeSettings) -> Iterator[Arrangement]:
+        """Smaller portions cost the least time, then recomputation, then partitions, and offloading the most."""
+        schedule, hardware = Schedule.of(self.training), self.hardware
+        whole = workload_of(self.run, self.domain, schedule.batch, schedule.longest_rollout)
+        counts = partition_counts(len(hardware.devices), settings.partitions)
+        # No device should be left without a sample.
+        counts = [n for n in counts if schedule.batch % (len(hardware.devices) // n) == 0] or counts
+        names: list[PolicyName] = list(POLICIES[:-1]) if settings.policy == "auto" else [settings.policy]
+        order = [(count, name) for count in counts for name in names]
+        if settings.policy == "auto" and hardware.accelerated:
+            order += [(count, "offload") for count in counts]
+        for partitions, name in order:
+            layout = Layout.of(hardware.devices, partitions)
+            own = math.ceil(schedule.batch / layout.rows)
+            sizes = [size for size in range(own, 0, -1) if own % size == 0]
+            for size in [math.ceil(own / settings.accumulate)] if settings.accumulate else sizes:
+                work = whole.on_one_device(size, partitions)
+                policy = Policy.choose(name, settings, work, hardware)
+                keeps_by_default = name == "keep" and settings.policy == "auto"
+                if keeps_by_default and not hardware.accelerated and policy.activation_bytes(work) > _CPU_KEPT_BYTES:
+                    break
+                yield Arrangement(policy, layout, work, math.ceil(own / size))
+
+    def cost(self, arrangement: Arrangement) -> Cost:
+        if arrangement not in self._costs:
+            self._costs[arrangement] = self._compile(arrangement)
+        return self._costs[arrangement]
+
+    def _compile(self, arrangement: Arrangement) -> Cost:
+        policy, layout, work, portions = arrangement
+        forecaster = forecaster_of(self.run, self.domain, policy, layout, self.edges)
+        objective = Objective.create(forecaster, self.run.channels, self.domain, self.run.statistics)
+        architecture = architecture_of(self.run)
+        shapes = jax.eval_shape(
+            lambda w: first_state(make_optimiser(self.training), layout, w), architecture.abstract()
+        )
+        state, total = layout.abstract(shapes, layout.weight_specs(shapes))
+        portion = layout.abstract(self.portion(arrangement.portion_size, work.rollout), PORTION_SPECS)
+        traced = add_gradient.trace(
+            architecture, state.weights, layout.abstract(objective, objective.specs()), portion, total
+        )
+        temporaries, arguments = compiled_bytes(traced.lower().compile())
+        offloaded = offloaded_bytes(traced.jaxpr.jaxpr)
+        if self.hardware.is_stand_in:
+            # Compiled for a CPU, what is offloaded stays where it is.
+            temporaries -= offloaded
+        on_host = min(len(layout.mesh.local_devices), _MOST_DEVICES_ON_A_HOST)
+        rows_on_host = math.ceil(on_host / layout.partitions)
+        return Cost(
+            arrangement,
+            forecaster.geometry,
+            temporaries,
+            temporaries + arguments + _bytes_on_device(state.optimiser) + _bytes_on_device(portion),
+            _bytes_on_device(state),
+            2 * _bytes_on_device(portion) * layout.partitions * rows_on_host + offloaded * on_host,
+            product_flops(traced.jaxpr.jaxpr) * portions,
+        )
+
+    def portion(self, size: int, rollout: int) -> Portion:
+        """The shapes of what the sampler reads."""
+        channels, points, terms = self.run.channels, len(self.domain.points), self.run.cycle.size
+        state, forcing = size_of(channels.of("state")), channels.of("forcing")
+        past = size_of(variable for variable in forcing if variable.with_history)
+
+        def array(*shape: int) -> Any:
+            return jax.ShapeDtypeStruct((size, *shape), np.float32)
+
+        history = channels.history
+        rim = array(rollout, state, len(self.domain.rim)) if channels.boundary_from_parent else None
+        window = Window(array(history, state, points), array(history, past, points), array(history, terms))
+        drivers = Drivers(array(rollout, size_of(forcing), points), array(rollout, terms), rim)
+        return Portion(Batch(window, drivers, array(rollout, size_of(channels.predicted), points)), array())
+
+    def shortfall(self, cost: Cost) -> str:
+        hardware = self.hardware
+        need, have, place = (
+            (cost.device, hardware.memory, "each device")
+            if cost.device > hardware.memory
+            else (cost.host, hardware.host_memory, "the host")
+        )
+        return f"A training step needs {need / GIB:.3g} GiB on {place}, which has {have / GIB:.3g} GiB ({hardware})."
+
+    def remedy(self, settings: ComputeSettings, cost: Cost) -> str:
+        """A setting is said to fit only after the step has been compiled with it."""
+        opened = settings.replace(policy="auto", partitions=None, accumulate=None, chunk_edges=None)
+        halved = [opened.replace(precision="bfloat16")] if cost.arrangement.policy.precision == "float32" else []
+        for other in [opened] * (opened != settings) + halved * self.hardware.accelerated:
+            if (cost := self.search(other)).fits(self.hardware):
+                chosen = cost.arrangement.settings() | {"precision": other.precision}
+                chosen |= {"chunk_edges": cost.arrangement.policy.chunk_edges}
+                changed = [key for key, value in other if value != getattr(settings, key)]
+                changed = [key for key in changed if chosen[key] != getattr(settings, key)]
+                return f"It fits with {' '.join(f'--set compute.{key}={chosen[key]}' for key in changed)}."
+        excess = max(cost.device / self.hardware.memory, cost.host / self.hardware.host_memory)
+        devices = len(self.hardware.devices) * 2 ** math.ceil(math.log2(excess))
+        rollout = ", or a shorter rollout in training.stages" if cost.arrangement.work.rollout > 1 else ""
+        return (
+            f"No [compute] setting makes it fit. By estimate it needs {devices} such devices, or "
+            f"network.width = {max(2, int(self.run.manifest.width / excess * 0.9))}{rollout}."
+        )
+
+
+def _bytes_on_device(tree: Any) -> int:
+    return sum(math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
