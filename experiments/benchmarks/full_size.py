@@ -11,7 +11,6 @@ import time
 from pathlib import Path
 
 import dask.array
-import numpy as np
 import pandas as pd
 import xarray as xr
 from loader import LAYERED, write_store
@@ -36,9 +35,18 @@ def weather_experiment(folder: Path) -> list[str]:
         for number, name in enumerate([*task.state, *task.static]):
             dims = [*(["time"] * (name in task.state)), *(["level"] * (number < 6)), "lat", "lon"]
             chunks = [1 if dim == "time" else -1 for dim in dims]
-            data[name] = dims, dask.array.random.default_rng(number).random([sizes[d] for d in dims], "f4", chunks=chunks)
+            data[name] = (
+                dims,
+                dask.array.random.default_rng(number).random([sizes[d] for d in dims], "f4", chunks=chunks),
+            )
         data.to_zarr(store, zarr_format=2)
-    return [str(recipe), f"data.path={store}", 'split={train=["2000", "2000"]}', "training.batch=1", "loader.memory_gb=1"]
+    return [
+        str(recipe),
+        f"data.path={store}",
+        'split={train=["2000", "2000"]}',
+        "training.batch=1",
+        "loader.memory_gb=1",
+    ]
 
 
 def ocean_experiment(folder: Path) -> list[str]:

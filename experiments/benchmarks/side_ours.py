@@ -19,9 +19,11 @@ from graphcast_ocean.mesh.icosahedral import icosahedral_mesh
 from graphcast_ocean.model import rollout
 from graphcast_ocean.model.assembly import architecture_of, forecaster_of, workload_of
 from graphcast_ocean.model.run import Manifest, Run
-from graphcast_ocean.parallel.policy import Policy, Workload
-from graphcast_ocean.training.loop import sample_losses
+from graphcast_ocean.parallel.hardware import Hardware
+from graphcast_ocean.parallel.layout import Layout
+from graphcast_ocean.parallel.policy import ComputeSettings, Policy, Workload
 from graphcast_ocean.training.objective import Objective
+from graphcast_ocean.training.steps import Portion, Total, add_gradient
 
 LEVELS = (50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000)
 
@@ -58,22 +60,25 @@ def whole_graph(size: dict[str, Any]) -> None:
     mesh = icosahedral_mesh(size["graph_refinement"])
     points = Points.everywhere(Grid.regular(size["graph_resolution"]))
     edges = connect(mesh, points, EdgeRules())
-    policy = Policy().resolved(Workload(len(points), len(edges.processor.senders), size["width"], size["layers"], 1, 1))
-    build_graph(mesh, points, edges, policy.chunk_edges)
+    work = Workload(len(points), len(edges.processor.senders), size["width"], size["layers"], 1, 1)
+    build_graph(mesh, points, edges, Policy.choose("recompute", ComputeSettings(), work, Hardware.here()).chunk_edges)
 
 
 def make_job(name: str, size: dict[str, Any]) -> Job:
     if name == "graph":
         return lambda: {"seconds": seconds(partial(whole_graph, size))}
     run, domain, batch = example(size)
-    architecture = architecture_of(run)
+    architecture, hardware = architecture_of(run), Hardware.here()
+    settings = ComputeSettings(**{"precision": size["precision"], "policy": "recompute"} | size["compute"])
     work = workload_of(run, domain, size["batch"], rollout=10 if name == "forecast" else 1)
-    forecaster = forecaster_of(run, domain, Policy(precision=size["precision"], **size["compute"]).resolved(work))
+    policy = Policy.choose(settings.policy, settings, work, hardware)
+    forecaster = forecaster_of(run, domain, policy, Layout.of(hardware.devices[:1]))
     weights, drivers = architecture.initial_weights(0), jax.tree.map(lambda array: array[:, 0], batch.drivers)
     if name == "training":
         objective = Objective.create(forecaster, run.channels, domain, run.statistics)
-        gradient = jax.value_and_grad(lambda *arguments: sample_losses(architecture, *arguments).mean())
-        return compiled_job(gradient, weights, objective, batch)
+        portion = Portion(batch, np.full(size["batch"], 1 / size["batch"], np.float32))
+        total = Total(np.float32(0), jax.tree.map(np.zeros_like, weights))
+        return compiled_job(partial(add_gradient, architecture), weights, objective, portion, total)
     prepare, advance = partial(rollout.prepare, architecture), partial(rollout.advance, architecture)
     if name == "forecast":
         return compiled_job(advance, weights, forecaster, prepare(weights, forecaster), batch.window, drivers)

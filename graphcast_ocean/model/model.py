@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-import jax
 import numpy as np
 import xarray as xr
 
@@ -17,20 +16,19 @@ from graphcast_ocean.data.sources import DataSettings
 from graphcast_ocean.data.supplied import Supply
 from graphcast_ocean.errors import UserError, nearest_names
 from graphcast_ocean.model import submission
-from graphcast_ocean.model.assembly import architecture_of, domain_for, forecaster_of, open_for, workload_of
+from graphcast_ocean.model.assembly import architecture_of, arrange_forecast, domain_for, engine_of, open_for
+from graphcast_ocean.model.buckets import local_run
 from graphcast_ocean.model.driven import ForecastForcing, forced_by_series, forcing_attributes
-from graphcast_ocean.model.forecaster import Forecaster
 from graphcast_ocean.model.inputs import check_inputs, find_starts
 from graphcast_ocean.model.layouts import native_layout, weatherbench_layout
 from graphcast_ocean.model.output import SOURCE, check_destination, in_memory, write
-from graphcast_ocean.model.rollout import Frames, Rollout
+from graphcast_ocean.model.rollout import Engine, Frames, Rollout
 from graphcast_ocean.model.run import WEIGHTS, Run, load_weights
 from graphcast_ocean.model.stepper import Stepper
 from graphcast_ocean.parallel.compilation import use_compilation_cache
-from graphcast_ocean.parallel.policy import Policy, Precision
+from graphcast_ocean.parallel.hardware import Hardware
+from graphcast_ocean.parallel.policy import ComputeSettings, Precision
 
-# Starts are forecast together up to this many values in the network's widest array.
-_BATCH_VALUES, _LARGEST_BATCH = 1 << 22, 16
 # What a stepper is prepared for; it may take any number.
 _COUPLED_STEPS = 10
 Format = Literal["native", "oceanbench", "weatherbench"]
@@ -38,15 +36,16 @@ _LAYOUTS = {"native": native_layout, "oceanbench": submission.oceanbench_layout,
 
 
 class Model:
-    def __init__(self, folder: Path, precision: Precision | None = None) -> None:
+    def __init__(self, folder: Path, precision: Precision | None = None, partitions: int | None = None) -> None:
         use_compilation_cache()
-        self.folder, self.run, self.precision = folder, Run.load(folder), precision
+        self.folder, self.run = folder, Run.load(folder)
+        self._compute = ComputeSettings.parse({"precision": precision, "partitions": partitions})
         self.architecture = architecture_of(self.run)
         weights = load_weights(folder)
         if {name: weight.shape for name, weight in weights.items()} != self.architecture.shapes():
             raise UserError(f"{folder / WEIGHTS} holds the weights of another network.")
-        self.weights = jax.device_put(weights)
-        self._forecasters: dict[tuple[Domain, Policy], Forecaster] = {}
+        self.weights = weights
+        self._engines: dict[tuple[Any, ...], Engine] = {}
 
     def __repr__(self) -> str:
         names = ", ".join(variable.name for variable in self.run.channels.predicted)
@@ -124,9 +123,9 @@ class Model:
         sampler = self.sampler(data, parent, hold_boundary)
         if np.ndim(start):
             raise UserError("A stepper has one start. Make one stepper for each.")
-        model = self.architecture, self.weights, self._forecaster(sampler.record.domain, 1, _COUPLED_STEPS)
+        engine = self._engine(sampler.record.domain, 1, _COUPLED_STEPS)
         sizes = self.run.statistics if check_sizes else None
-        return Stepper(model, sampler, int(find_starts(sampler.record, start)[0]), sizes)
+        return Stepper(engine, sampler, int(find_starts(sampler.record, start)[0]), sizes)
 
     def sampler(self, data: Data, parent: Data | None = None, hold_boundary: bool = False) -> Sampler:
         run = self.run
@@ -141,18 +140,16 @@ class Model:
 
     def rollout(self, sampler: Sampler, starts: Starts, steps: int, check_sizes: bool = True) -> Rollout:
         check_inputs(sampler, self.run.statistics if check_sizes else None, starts, _at_least_one(steps))
-        domain, widest = sampler.record.domain, max(self.architecture.width, self.architecture.inputs)
-        batch = max(1, min(len(starts), _LARGEST_BATCH, _BATCH_VALUES // (len(domain.points) * widest)))
-        forecaster = self._forecaster(domain, batch, steps * -(-len(starts) // batch))
-        return Rollout(self.architecture, self.weights, forecaster, sampler, starts, steps, batch)
+        engine = self._engine(sampler.record.domain, len(starts), steps)
+        return Rollout(engine, sampler, starts, steps, engine.batch)
 
-    def _forecaster(self, domain: Domain, batch: int, calls: int) -> Forecaster:
+    def _engine(self, domain: Domain, starts: int, steps: int) -> Engine:
         """The last one is kept, since building its graph can take longer than a forecast."""
-        policy = Policy(precision=self.precision, keep_products=False, layer_group=1)
-        policy = policy.resolved(workload_of(self.run, domain, batch, calls))
-        if (domain, policy) not in self._forecasters:
-            self._forecasters = {(domain, policy): forecaster_of(self.run, domain, policy)}
-        return self._forecasters[domain, policy]
+        arranged = arrange_forecast(self.run, domain, starts, steps, self._compute, Hardware.here(local=True))
+        if (domain, *arranged) not in self._engines:
+            self._engines.clear()
+            self._engines[domain, *arranged] = engine_of(self.run, self.weights, domain, *arranged)
+        return self._engines[domain, *arranged]
 
     def _attributes(self) -> dict[str, Any]:
         manifest = self.run.manifest
@@ -173,6 +170,9 @@ def _at_least_one(steps: int) -> int:
     return steps
 
 
-def load(folder: str | os.PathLike[str], precision: Precision | None = None) -> Model:
-    """Opens a run folder with the weights that did best in validation."""
-    return Model(Path(folder), precision)
+def load(folder: str | os.PathLike[str], precision: Precision | None = None, partitions: int | None = None) -> Model:
+    """Opens a run folder, on disk or on gs://, with the weights that did best in validation.
+
+    Forecasts use this process's devices. `partitions` of them share each start; by default as few as keep all busy.
+    """
+    return Model(local_run(folder), precision, partitions)

@@ -67,15 +67,19 @@ class Engine:
         return prepare(self.architecture, self.weights, self.forecaster)
 
     def begin(self, window: Window) -> Window:
-        return self.forecaster.layout.place(window, WINDOW_SPECS)
+        return self.forecaster.layout.place(self._filled(window), WINDOW_SPECS)
 
     def step(self, window: Window, drivers: Drivers) -> tuple[Window, Array]:
         """Uses up `window`. Returns at once, so that the next drivers can be read before `fetch` waits for the prediction."""
-        drivers = self.forecaster.layout.place(drivers, driver_specs(0))
+        drivers = self.forecaster.layout.place(self._filled(drivers), driver_specs(0))
         return advance(self.architecture, self.weights, self.forecaster, self._context, window, drivers)
 
     def fetch(self, prediction: Array) -> Float[np.ndarray, "batch predicted point"]:
         return np.asarray(prediction)[..., : self.points]
+
+    def _filled(self, frames: Any) -> Any:
+        """With too few starts the first come again, because another shape would be compiled again."""
+        return jax.tree.map(lambda a: a if len(a) == self.batch else a[np.arange(self.batch) % len(a)], frames)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,22 +88,23 @@ class Rollout:
     sampler: Sampler
     starts: Starts
     steps: int
+    batch: int
+    """The starts taken at a time: at most the engine's."""
 
     def __iter__(self) -> Iterator[Frames]:
-        return tracked(self._frames(), -(-len(self.starts) // self.engine.batch) * self.steps, "Forecast")
+        return tracked(self._frames(), -(-len(self.starts) // self.batch) * self.steps, "Forecast")
 
     def _frames(self) -> Iterator[Frames]:
         engine, clock = self.engine, self.sampler.record.clock
-        for first in range(0, len(self.starts), engine.batch):
-            own = slice(first, min(first + engine.batch, len(self.starts)))
-            # The last batch is filled up, because another shape would be compiled again.
-            starts = np.resize(self.starts[own], engine.batch)
+        for first in range(0, len(self.starts), self.batch):
+            own = slice(first, min(first + self.batch, len(self.starts)))
+            starts = self.starts[own]
             window, drivers = engine.begin(self.sampler.window(starts)), self.sampler.drivers(starts + clock.stride)
             for lead in range(1, self.steps + 1):
                 window, prediction = engine.step(window, drivers)
                 if lead < self.steps:
                     drivers = self.sampler.drivers(starts + (lead + 1) * clock.stride)
-                values = engine.fetch(prediction)[: own.stop - own.start]
+                values = engine.fetch(prediction)[: len(starts)]
                 if not np.isfinite(values).all():
                     raise UserError(f"The forecast is no longer finite at step {lead}. Ask for fewer steps.")
                 yield Frames(own, lead, values)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
@@ -12,11 +14,9 @@ from graphcast_ocean.data.samples import Sampler
 from graphcast_ocean.data.statistics import Statistics
 from graphcast_ocean.data.supplied import Supply, require_all, supplied_fields
 from graphcast_ocean.errors import UserError
-from graphcast_ocean.model.forecaster import Forecaster
 from graphcast_ocean.model.inputs import check_drivers, check_history, stored_forcing
 from graphcast_ocean.model.layouts import Predictions, native_layout
-from graphcast_ocean.model.rollout import advance, prepare
-from graphcast_ocean.networks.architecture import Architecture, Weights
+from graphcast_ocean.model.rollout import Engine
 
 Forcing = xr.Dataset | xr.DataArray | Mapping[str, Any]
 
@@ -24,16 +24,15 @@ Forcing = xr.Dataset | xr.DataArray | Mapping[str, Any]
 class Stepper:
     """Made by `Model.stepper`. A step that is refused changes nothing, so it can be tried again."""
 
-    def __init__(
-        self, model: tuple[Architecture, Weights, Forecaster], sampler: Sampler, start: int, sizes: Statistics | None
-    ) -> None:
+    def __init__(self, engine: Engine, sampler: Sampler, start: int, sizes: Statistics | None) -> None:
         record, starts = sampler.record, np.array([start])
         check_history(record, sizes, starts)
-        self._model, self._sampler, self._sizes, self._tick = model, sampler, sizes, start
-        self._context, self._window = prepare(*model), sampler.window(starts)
+        self._engine, self._sampler, self._sizes, self._tick = engine, sampler, sizes, start
+        window = sampler.window(starts)
+        self._window = engine.begin(window)
         layout = native_layout(record, starts, 1)
         self._coords, self._outputs = layout.frame.drop_dims(layout.time_dims).coords, layout.outputs
-        self._values: Predictions = self._window.state[:, -1]
+        self._values: Predictions = window.state[:, -1]
         self.steps_taken = 0
 
     def __repr__(self) -> str:
@@ -77,8 +76,8 @@ class Stepper:
         sampler = replace(self._sampler, record=record.with_fields(self._fields(forcing, settings, int(ticks[0]))))
         sampler.record.hold(stored_forcing(record.channels), ticks)
         check_drivers(sampler, self._sizes, ticks)
-        window, prediction = advance(*self._model, self._context, self._window, sampler.drivers(ticks))
-        if not np.isfinite(values := np.asarray(prediction)).all():
+        window, prediction = self._engine.step(jax.tree.map(jnp.copy, self._window), sampler.drivers(ticks))
+        if not np.isfinite(values := self._engine.fetch(prediction)[:1]).all():
             raise UserError(f"The forecast is no longer finite at step {self.steps_taken + 1}.")
         self._window, self._values, self._tick = window, values, int(ticks[0])
         self.steps_taken += 1

@@ -185,7 +185,13 @@ class GraphCast(nnx.Module):
         graph = context.geometry.graph
         copies = read_mesh(self.decoder.message.project(_SENDER, nodes), graph.decoder_senders, graph.decoder)
         return _stream(
-            decode_chunk, context.geometry, points, graph.decoder, context.decoder_terms, copies, offload="encoded_points"
+            decode_chunk,
+            context.geometry,
+            points,
+            graph.decoder,
+            context.decoder_terms,
+            copies,
+            offload="encoded_points",
         )
 
 

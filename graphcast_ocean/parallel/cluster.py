@@ -89,6 +89,20 @@ def wait_for_all() -> None:
 
 
 @contextmanager
+def explaining_lost_hosts() -> Iterator[None]:
+    """Not a UserError, whose exit status tells a launch script that trying again is of no use."""
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if jax.process_count() == 1:
+            raise
+        raise SystemExit(
+            f"Error: process {jax.process_index()} cannot go on, perhaps because another has died: "
+            f"{str(error).splitlines()[0][:300]}\nThe same command resumes from the last checkpoint."
+        ) from error
+
+
+@contextmanager
 def termination_request() -> Iterator[threading.Event]:
     """Within the block, SIGTERM only sets the event."""
     requested = threading.Event()

@@ -58,7 +58,8 @@ def simulated_devices(count: int) -> tuple[Any, ...]:
     """CPU devices to compile for. They have a client of their own, since JAX's cannot grow once it has started."""
     from jaxlib.xla_client import make_cpu_client
 
-    return tuple(make_cpu_client(num_devices=count).devices())
+    client: Any = make_cpu_client(num_devices=count)
+    return tuple(client.devices())
 
 
 def peak_memory() -> int:

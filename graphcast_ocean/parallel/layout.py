@@ -66,7 +66,8 @@ class Layout:
 
     def weight_axes(self, shape: tuple[int, ...]) -> tuple[str, ...]:
         """The axes over which a weight's last dimension is split: as many as divide it."""
-        axes, left = [], shape[-1] if shape else 1
+        axes: list[str] = []
+        left = shape[-1] if shape else 1
         for axis, size in self.mesh.shape.items():
             if size > 1 and left % size == 0:
                 axes, left = [*axes, axis], left // size

@@ -21,7 +21,7 @@ from graphcast_ocean.model.inputs import check_inputs
 from graphcast_ocean.model.model import Model, load
 from graphcast_ocean.model.run import Run, load_weights, save_weights
 from graphcast_ocean.networks.architecture import Weights
-from graphcast_ocean.parallel.cluster import join_cluster, on_leader
+from graphcast_ocean.parallel.cluster import explaining_lost_hosts, join_cluster, on_leader
 from graphcast_ocean.parallel.compilation import use_compilation_cache
 from graphcast_ocean.parallel.hardware import GIB, Hardware
 from graphcast_ocean.training.experiment import Experiment, as_experiment
@@ -54,7 +54,7 @@ def train(
     join_cluster()
     use_compilation_cache()
     folder, hardware = RunFolder(out), _shared_hardware(requested.compute.memory_gib)
-    with folder.claimed() as resuming:
+    with explaining_lost_hosts(), folder.claimed() as resuming:
         run, problem = resumed_run(requested, folder) if resuming else new_run(requested, hardware)
         settings, domain = problem.experiment.training, problem.record.domain
         _check_same_job(run, problem)

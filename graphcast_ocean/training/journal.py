@@ -38,11 +38,15 @@ class Journal:
             stack.enter_context(closing(self._checkpoints))
             return step
 
+        def close_files() -> None:
+            stack.close()
+            self.folder.publish()
+
         with ExitStack() as stack:
             self.saved_step = on_leader(open_files)
             yield self
             # Nobody goes on to open the run before its last checkpoint is written.
-            on_leader(lambda: (stack.close(), self.folder.publish())[1])
+            on_leader(close_files)
 
     def restore(self, like: TrainingState) -> TrainingState:
         state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like)

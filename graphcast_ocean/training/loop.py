@@ -193,6 +193,6 @@ def _describe(step: int, steps: int, line: dict[str, float], seconds_left: float
     left = f", {timedelta(seconds=round(seconds_left))} left" if step < steps else ""
     return (
         f"Step {step:,} of {steps:,}: loss {line['loss']:.4g}{validation}; {line['samples_per_second']:.3g} samples/s, "
-        f"{line['flops_per_second'] / 1e12:.2g} TFLOP/s, peak {line['peak_memory_gib']:.3g} GiB, "
+        f"{line['flops_per_second'] / 1e9:,.0f} GFLOP/s, peak {line['peak_memory_gib']:.3g} GiB, "
         f"waited {line['data_wait']:.0%} for data{left}"
     )

@@ -16,7 +16,7 @@ from graphcast_ocean.training.metrics import read_metrics
 from tests.helpers import COMMAND, ocean_experiment
 from tests.servers import free_port
 
-STEPS, HOST_TIMEOUT = 150, 10
+STEPS, HOST_TIMEOUT = 60, 10
 
 
 @contextmanager
@@ -50,11 +50,11 @@ def wait_for_step(step, folder, processes):
 
 
 def test_two_hosts_stop_together_and_resume_as_one(ocean_store, tmp_path):
-    training = {"steps": STEPS, "validate_every": 10, "log_every": 1, "learning_rate": 1e-4}
+    training = {"steps": STEPS, "validate_every": 30, "log_every": 1, "learning_rate": 1e-4}
     settings, run = ocean_experiment(ocean_store, training=training), tmp_path / "run"
     (tmp_path / "experiment.toml").write_text(settings.to_toml())
     with two_hosts(tmp_path) as (leader, follower):
-        wait_for_step(12, tmp_path, (leader, follower))
+        wait_for_step(2, tmp_path, (leader, follower))
         with pytest.raises(gco.UserError, match="Another process is training"):
             gco.train(settings, run)
         follower.terminate()
@@ -65,10 +65,10 @@ def test_two_hosts_stop_together_and_resume_as_one(ocean_store, tmp_path):
 
     # Now one sample spans both hosts.
     with two_hosts(tmp_path, "--set", "compute.partitions=4") as (leader, follower):
-        wait_for_step(stopped + 15, tmp_path, (leader, follower))
+        wait_for_step(stopped + 2, tmp_path, (leader, follower))
         follower.kill()
         assert leader.wait(4 * HOST_TIMEOUT) != 0
-    assert f"at step {stopped} of" in (tmp_path / "0.log").read_text()
+    assert f"at step {stopped} of" in (log := (tmp_path / "0.log").read_text()) and "Traceback" not in log
 
     resumed, whole = gco.train(settings, run), gco.train(settings, tmp_path / "whole")
     losses = [[line["loss"] for line in read_metrics(model.folder)] for model in (resumed, whole)]
@@ -85,7 +85,9 @@ def test_a_refusal_reaches_every_host(ocean_store, tmp_path):
     assert all("is not a run folder" in (tmp_path / f"{index}.log").read_text() for index in "01")
 
 
-@pytest.mark.parametrize(("batch", "portions", "hosts", "own"), [(8, 1, 2, 4), (5, 2, 2, 2), (1, 1, 3, 1), (7, 4, 1, 2)])
+@pytest.mark.parametrize(
+    ("batch", "portions", "hosts", "own"), [(8, 1, 2, 4), (5, 2, 2, 2), (1, 1, 3, 1), (7, 4, 1, 2)]
+)
 def test_hosts_read_disjoint_samples_that_make_up_the_batch(batch, portions, hosts, own):
     batches = [np.arange(batch), 100 + np.arange(batch)]
     weight = np.zeros(batch)

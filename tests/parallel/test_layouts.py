@@ -70,7 +70,7 @@ class Job:
         policy = Policy("recompute", "float32", 500, keep_edge_terms=True)
         engine = engine_of(self.run, self.weights, self.run.domain, policy, layout, layout.rows)
         found = np.full((3, 2, *engine.forecaster.varies.shape[:1], len(self.run.domain.points)), np.nan)
-        for frames in Rollout(engine, self.sampler, starts, 2):
+        for frames in Rollout(engine, self.sampler, starts, 2, engine.batch):
             found[frames.starts, frames.lead - 1] = frames.values / self.run.statistics.error_scale[:, None]
         return found
 
@@ -127,7 +127,8 @@ def arguments_of(job, layout, rollout=2, **policy):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_offloading_puts_activations_on_the_host_of_an_accelerator(job, platform):
     def on_host(name):
-        program = jax.export.export(add_gradient, platforms=[platform])(*arguments_of(job, layout_of(2, 4), name=name)).mlir_module()
+        arguments = arguments_of(job, layout_of(2, 4), name=name)
+        program = jax.export.export(add_gradient, platforms=[platform])(*arguments).mlir_module()
         return re.findall(r"annotate_device_placement.*pinned_host.*-> tensor<(.*)xf32>", program)
 
     assert not on_host("regroup")

@@ -54,7 +54,9 @@ def test_a_further_rollout_step_costs_only_its_stored_state(sized):
 
 def test_auto_takes_the_fastest_policy_that_fits(sized):
     settings = ComputeSettings(chunk_edges=512, precision="float32")
-    costs = {name: cost(sized(accelerated=True), name, precision="float32") for name in ("keep", "recompute", "regroup")}
+    costs = {
+        name: cost(sized(accelerated=True), name, precision="float32") for name in ("keep", "recompute", "regroup")
+    }
     assert sorted(costs.values(), key=lambda c: c.flops) == sorted(costs.values(), key=lambda c: -c.device)
     for name, own in costs.items():
         assert sized(memory=own.device, accelerated=True).choose(settings).arrangement.policy.name == name

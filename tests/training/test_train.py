@@ -207,3 +207,17 @@ def test_the_published_schedule():
         learning_rate(stages, 1e-3, 1000, *place) for place in [(0, 499), (0, 1000), (0, 150_500), (0, 299_999), (1, 0)]
     ]
     assert rates == pytest.approx([5e-4, 1e-3, 5e-4, 0, 3e-7], abs=1e-12)
+
+
+def test_logs_give_the_speed_and_a_profile_is_written(ocean_model, ocean_store, tmp_path):
+    gco.train(ocean_experiment(ocean_store), tmp_path / "run", profile=True)
+    assert_same_weights(tmp_path / "run", ocean_model.folder)
+    assert next((tmp_path / "run" / "profile").rglob("*.xplane.pb")).stat().st_size > 10_000
+    lines = read_metrics(tmp_path / "run")
+    per_sample = [line["flops_per_second"] / line["samples_per_second"] for line in lines]
+    # Every point passes through each matrix of the network's ends once forward, and once or twice backward.
+    ends = sum(w.size for name, w in ocean_model.weights.items() if "points" in name and w.ndim == 2)
+    assert per_sample == pytest.approx(6 * per_sample[:1]) and per_sample[0] > 4 * ends * len(
+        ocean_model.run.domain.points
+    )
+    assert 0.1 < lines[-1]["peak_memory_gib"] < 24
