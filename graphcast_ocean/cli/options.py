@@ -1,14 +1,14 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from graphcast_ocean.errors import UserError
 
 if TYPE_CHECKING:
-    from graphcast_ocean.data.sources import DataSettings
+    from graphcast_ocean.data.sources import DataSettings, ForcingSource
 
 ExperimentFile = Annotated[Path, Argument(help="An experiment's TOML file.")]
 Overrides = Annotated[
@@ -32,7 +32,7 @@ def data_settings(paths: list[str] | None, sources: Path | None) -> "DataSetting
     return DataSettings.read(sources) if sources else DataSettings.parse({"path": paths})
 
 
-def forcing_settings(paths: list[str] | None, sources: Path | None) -> Any:
+def forcing_settings(paths: list[str] | None, sources: Path | None) -> "ForcingSource | list[str] | None":
     """The `[forcing]` table of the sources file, with `paths` in place of its own; None if there is neither."""
     from graphcast_ocean.data.sources import ForcingSource
     from graphcast_ocean.settings import read_toml
@@ -40,5 +40,6 @@ def forcing_settings(paths: list[str] | None, sources: Path | None) -> Any:
     table = read_toml(sources).get("forcing") if sources else None
     if sources is None or table is None:
         return paths
-    source = ForcingSource.parse(table, sources.parent)
-    return source.replace(path=ForcingSource.parse({"path": paths}).path) if paths else source
+    # Paths on the command line are relative to the working folder, and those in the file to the file.
+    given = {"path": ForcingSource.parse({"path": paths}).path} if paths else {}
+    return ForcingSource.parse((table if isinstance(table, dict) else {"path": table}) | given, sources.parent)

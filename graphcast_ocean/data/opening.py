@@ -72,8 +72,8 @@ def open_archive(data: Data, grid: Grid | None = None, step: Step | None = None)
 
 def _open_source(source: Source) -> Archive:
     found = _locations_of(source)
-    if len(found) == 1 and is_prepared(found[0]):
-        return open_prepared(Path(found[0]))
+    if prepared := _prepared(found):
+        return prepared
     archive = archive_from(renamed(open_files(source), source), source)
     description = source.model_dump(include=set(Source.model_fields) - {"cache", "anonymous"})
     return replace(archive, identity=digest(description, [identity_of(location) for location in found]))
@@ -83,8 +83,15 @@ def _locations_of(source: Source) -> list[str]:
     return list(dict.fromkeys(location for pattern in source.path for location in locations(pattern)))
 
 
+def _prepared(found: list[str]) -> Archive | None:
+    return open_prepared(Path(found[0])) if len(found) == 1 and is_prepared(found[0]) else None
+
+
 def open_files(source: Source) -> Files:
-    return [(_short(location), dataset) for location, dataset in open_locations(_locations_of(source), source)]
+    found = _locations_of(source)
+    if prepared := _prepared(found):
+        return [(prepared.name, as_dataset(prepared))]
+    return [(_short(location), dataset) for location, dataset in open_locations(found, source)]
 
 
 def renamed(files: Files, source: Source) -> Files:

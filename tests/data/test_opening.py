@@ -118,3 +118,34 @@ def test_the_day_after_28_february(calendar, after):
     clock = Clock(Timeline.of(xr.date_range("2000-02-26T12", periods=3, calendar=calendar).values), Step.parse("1d"))
     assert clock.label(clock.ticks[-1] + clock.stride) == f"{after}T12:00"
     assert clock.years(clock.ticks[-1:]) % 1 == pytest.approx(58.5 / 365, abs=0.003)
+
+
+@pytest.mark.parametrize(
+    ("written", "form"), [("{20000101..20000107..3}", "%Y%m%d"), ("{2000-01-01..2000-01-07..3}", "%F")]
+)
+def test_a_range_of_dates_in_a_path_stands_for_each(tmp_path, written, form):
+    data = series(12)
+    for first in range(0, 12, 3):
+        part = data.isel(time=slice(first, first + 3))
+        part.to_netcdf(tmp_path / f"{part.indexes['time'][0]:{form}}.nc")
+    xr.testing.assert_equal(gco.open_dataset(tmp_path / f"{written}.nc"), data.isel(time=slice(9)))
+    for wrong, message in [
+        ("{20000107..20000101}", "not a range"),
+        ("{20000101..20000230}", "not a range"),
+        ("{20000102..20000103}", "No file matches .*20000102"),
+    ]:
+        with pytest.raises(gco.UserError, match=message):
+            gco.open_dataset(tmp_path / f"{wrong}.nc")
+
+
+def test_a_store_of_groups_is_merged_and_may_drop_repeated_times(tmp_path):
+    data = xr.merge([series(4), series(4, "ssh", seed=1)])
+    again = xr.concat([data.ssh, data.ssh[-1:] + 1], "time").to_dataset()
+    for name, part in {"sst": data[["sst"]], "ssh": again}.items():
+        part.to_zarr(tmp_path / "a.zarr", group=name, zarr_format=2, encoding={name: {"_FillValue": None}})
+    with pytest.raises(gco.UserError, match="two frames for 2000-01-04"):
+        gco.open_dataset(tmp_path / "a.zarr")
+    xr.testing.assert_equal(gco.open_dataset(tmp_path / "a.zarr", drop_duplicates=True), data)
+    (tmp_path / "a.zarr/sst/sst/0.0.0").unlink()
+    with pytest.raises(gco.UserError, match="chunk sst/sst/0.0.0 is absent"):
+        gco.open_dataset(tmp_path / "a.zarr", drop_duplicates=True).load()

@@ -6,8 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from typer.testing import CliRunner
 
 import graphcast_ocean as gco
+from graphcast_ocean.cli.main import app
+from tests.helpers import ocean_experiment
 
 NAMES, DAY = ["10u", "2t"], pd.Timedelta(days=1)
 ISSUED = pd.to_datetime(["1993-02-10", "1993-02-12", "1993-02-15"])
@@ -107,6 +110,26 @@ def test_a_series_may_be_the_forcing(ocean_model, ocean, state):
     xr.testing.assert_equal(
         ocean_model.forecast(state, STARTS, 3, forcing=ocean[NAMES]), ocean_model.forecast(ocean, STARTS, 3)
     )
+
+
+def test_a_prepared_store_may_be_the_forcing(ocean_model, ocean, ocean_store, state, tmp_path):
+    gco.prepare(ocean_experiment(ocean_store), tmp_path / "store")
+    xr.testing.assert_equal(
+        ocean_model.forecast(state, STARTS, 3, forcing=tmp_path / "store"), ocean_model.forecast(ocean, STARTS, 3)
+    )
+
+
+def test_the_command_line_overrides_the_sources_file(ocean_model, state, forecasts, expected, tmp_path, monkeypatch):
+    (folder := tmp_path / "settings").mkdir()
+    (folder / "in.toml").write_text('[data]\npath = "state.nc"\n[forcing]\nrename = { air = "2t" }\nlead_offset = 1')
+    state.to_netcdf(folder / "state.nc")
+    forecasts.rename({"2t": "air"}).to_netcdf(tmp_path / "forcing.nc")
+    monkeypatch.chdir(tmp_path)
+    options = (
+        f"--sources settings/in.toml --forcing forcing.nc --lead-offset 0 --steps 3 --out a.nc --start {STARTS[0]}"
+    )
+    CliRunner().invoke(app, ["forecast", str(ocean_model.folder), *options.split()], catch_exceptions=False)
+    xr.testing.assert_equal(xr.load_dataset("a.nc"), expected.isel(init_time=[0]))
 
 
 def test_forcing_that_stays_the_datas_is_announced(ocean_model, ocean, forecasts, messages):

@@ -104,4 +104,11 @@ def test_two_models_drive_each_other(ocean_model, ocean, tmp_path):
     sent_up = xr.concat(seas[:-1], "time").assign_coords(time=sent_down.time)
     assert_is_lead(seas[-1], ocean_model.forecast(initial, START, 3, forcing=sent_down), 3)
     assert_is_lead(airs[-1], air_model.forecast(initial, START, 3, forcing=sent_up), 3)
-    assert np.abs(airs[-1]["2t"].values - air_model.forecast(ocean, START, 3)["2t"].values[0, -1]).max() > 0
+    # One way only, through a file: the air's forecast is the sea's forcing.
+    ahead = air_model.forecast(ocean, START, 3, out=tmp_path / "air.zarr")
+    as_series = ahead.isel(init_time=0, drop=True).rename(valid_time="time").swap_dims(lead="time").drop_vars("lead")
+    xr.testing.assert_equal(
+        ocean_model.forecast(initial, START, 3, forcing=tmp_path / "air.zarr"),
+        ocean_model.forecast(initial, START, 3, forcing=as_series),
+    )
+    assert np.abs(airs[-1]["2t"].values - ahead["2t"].values[0, -1]).max() > 0
