@@ -12,13 +12,13 @@ def evaluate(
         list[str],
         Argument(
             metavar="RUN|FORECAST...",
-            help="Run folders and forecasts. A forecast is a .zarr or .nc, or a folder or quoted glob of them.",
+            help="Run folders, on disk or gs://, and forecasts: a .zarr or .nc, or a folder or quoted glob of them.",
         ),
     ],
-    out: Annotated[Path, Option(help="The folder for scores.csv and report.html.")],
+    out: Annotated[str, Option(metavar="PATH", help="The folder for scores.csv and report.html.")],
     data: DataPaths = None,
     sources: SourcesFile = None,
-    steps: Annotated[int | None, Option(min=1, help="Leads to score.  [default: 10, or all of a forecast's]")] = None,
+    steps: Annotated[int | None, Option(min=1, help="Leads to score.  [default: up to 10, or a forecast's]")] = None,
     period: Annotated[str | None, Option(help="train, validation, test, or FIRST/LAST.  [default: test]")] = None,
     every: Annotated[int, Option(min=1, help="Use only every so many starts.")] = 1,
     name: Annotated[list[str] | None, Option(help="What to call each system, in order; may be repeated.")] = None,
@@ -47,4 +47,4 @@ def evaluate(
         regions=region or (),
         oceanbench=oceanbench,
     )
-    print(f"Open {out / 'report.html'}")
+    print(f"Open {Path(out, 'report.html')}")

@@ -85,7 +85,8 @@ def _verified(name: str, system: Contender, truth: Archive) -> dict[str, Variabl
                     f'"{field.name}" is in {theirs} in {field.origin}, but {spoken(name)} forecasts it in {ours}.\n'
                     "Convert it with the source's `scale` and `offset`, or correct its units attribute."
                 )
-            found[field.name] = variable
+            if field.name not in found or field.name == variable.name:
+                found[field.name] = variable
     if not found:
         wanted = system.variables[0].name
         raise UserError(

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from graphcast_ocean.data.axes import decoded_times
 from graphcast_ocean.data.issues import FIRST_DAY
-from graphcast_ocean.data.timeline import DAY, Step
+from graphcast_ocean.data.timeline import DAY, Step, Timeline
 from graphcast_ocean.errors import UserError
 
 OCEANBENCH_LEAD = "lead_day_index"
@@ -34,6 +35,8 @@ def layout_of(dataset: xr.Dataset, origin: str) -> Layout:
     leads, step = _leads(dataset[lead], dataset.attrs.get("step"), origin)
     if len(set(leads)) < len(leads) or max(leads, default=0) < 1:
         raise UserError(f'The "{lead}" of {origin} must hold at least one lead after the start, and each only once.')
+    if step is None and "valid_time" in dataset.variables:
+        step = _step_between(dataset[start], dataset["valid_time"], leads[0], origin)
     along, timed = dataset[lead].dims, {*dataset[start].dims, *dataset[lead].dims}
     # Valid times would be taken for the time axis, and masks or the seabed for forecasts.
     others = [name for name, array in dataset.variables.items() if set(array.dims) <= timed and name != start]
@@ -44,6 +47,19 @@ def layout_of(dataset: xr.Dataset, origin: str) -> Layout:
     kept = kept.rename({start: "time"}) if start != "time" else kept
     series = {leads[at]: kept.isel(dict.fromkeys(along, at)) for at in np.argsort(leads) if leads[at] > 0}
     return Layout(series, step, late=int(start == FIRST_DAY))
+
+
+def _step_between(start: xr.DataArray, valid: xr.DataArray, lead: int, origin: str) -> Step | None:
+    """From the first start and lead. Months differ in length, and are left to the truth."""
+    first, later = (
+        int(
+            Timeline.of(
+                decoded_times(xr.Variable("time", own.values.ravel()[:1], own.attrs), str(own.name), origin)
+            ).seconds[0]
+        )
+        for own in (start, valid)
+    )
+    return Step(seconds=(later - first) // lead) if 0 < later - first < 28 * DAY * lead else None
 
 
 def _leads(axis: xr.DataArray, stated_step: object, origin: str) -> tuple[list[int], Step | None]:

@@ -1,5 +1,6 @@
 """A run that forecasts from every start of a period that it has not seen."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import product
@@ -25,12 +26,14 @@ from graphcast_ocean.training.experiment import Experiment
 if TYPE_CHECKING:
     from graphcast_ocean.model.model import Model
 
+_DEFAULT_STEPS = 10
+
 
 class RunForecast:
     def __init__(
-        self, model: "Model", data: Data | None, steps: int, period: str | Period | None, parent: Data | None
+        self, model: "Model", data: Data | None, steps: int | None, period: str | Period | None, parent: Data | None
     ) -> None:
-        """`period` is "train", "validation", "test", or a first and last time."""
+        """`period` is "train", "validation", "test", or a first and last time. Without `steps`, as many as fit."""
         stored = model.run.manifest.training.get("resolved")
         experiment = Experiment.parse(stored) if stored else None
         if data is None:
@@ -42,7 +45,7 @@ class RunForecast:
         self.variables, self.grid = record.channels.predicted, record.domain.points.grid
         self.boundary, self.split = record.channels.boundary, experiment.split if experiment else SplitSettings()
         self.step: Step | None = record.clock.step
-        self.leads: Sequence[int] = range(1, steps + 1)
+        self.leads: Sequence[int] = range(1, (steps or self._default_steps()) + 1)
         self.folder: Path | None = model.folder
 
     def starts(self, clock: Clock, steps: int) -> Starts:
@@ -53,13 +56,28 @@ class RunForecast:
         starts, skipped = window_starts(record, ticks, steps, history_inside=False)
         if not len(starts):
             found = f"its frames run from {record.clock.stamps(ticks)}" if len(ticks) else "it has no frame"
+            fewer = f"Ask for --steps {most} or fewer, or" if (most := self._most_steps(steps)) else "Give"
             raise UserError(
-                f"No forecast of {steps} steps fits the period to be scored: {found}.\n"
-                "Ask for fewer steps, or another --period."
+                f"No forecast of {steps} step{'s' * (steps > 1)} fits the period to be scored: {found}.\n"
+                f"{fewer} a longer --period FIRST/LAST."
             )
         if skipped:
             log.warning(f"Skipped {skipped:,} starts whose windows span a gap in time.")
         return starts
+
+    def _most_steps(self, limit: int) -> int:
+        """Of the longest forecast that fits the period, up to `limit`."""
+        ticks = self._ticks_to_score()
+
+        def too_long(steps: int) -> bool:
+            return not len(window_starts(self.record, ticks, steps, history_inside=False)[0])
+
+        return bisect_left(range(1, limit + 1), True, key=too_long)
+
+    def _default_steps(self) -> int:
+        if 0 < (most := self._most_steps(_DEFAULT_STEPS)) < _DEFAULT_STEPS:
+            log.warning(f"The period to be scored is short, so the forecasts end at step {most}.")
+        return most or 1
 
     def _ticks_to_score(self) -> Ticks:
         clock, periods, period = self.record.clock, self.split.periods(), self.period

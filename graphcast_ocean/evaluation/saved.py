@@ -1,7 +1,7 @@
 """A forecast that is already made, by anyone: a Dataset, or files."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from graphcast_ocean.data.samples import Starts
 from graphcast_ocean.data.sources import Source
 from graphcast_ocean.data.split import SplitSettings
 from graphcast_ocean.data.task import TaskSettings, variable_of
-from graphcast_ocean.data.timeline import Clock, Timeline
+from graphcast_ocean.data.timeline import Clock, Step, Timeline
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.evaluation.contender import Block, Stream, read_maps, with_standard_names
 from graphcast_ocean.evaluation.layouts import layout_of
@@ -46,6 +46,14 @@ class SavedForecast:
         self.grid, self.boundary = first.grid, int(attrs.get("boundary_cells", 0))
         trained = str(attrs.get("training_period", "")).split("/")
         self.split = SplitSettings.parse({"train": trained} if len(trained) == 2 else {})
+
+    def count_in(self, step: Step) -> None:
+        """Numbers the leads by a finer step, so that a 12-hourly forecast can meet a 6-hourly one."""
+        if self.step and self.step != step and self.step.is_multiple_of(step):
+            factor = self.step.ticks(step.unit) // step.ticks(step.unit)
+            self.step, self.late, self.leads = step, factor * self.late, [factor * lead for lead in self.leads]
+            self._series = [(origin, dict(zip(self.leads, own.values(), strict=True))) for origin, own in self._series]
+            self._archives = {}
 
     def at(self, lead: int) -> Archive:
         """Every start's forecast for one lead, stamped as the file labels the start."""
@@ -78,6 +86,15 @@ class SavedForecast:
         return Stream(
             max(1, _BLOCK_BYTES // (4 * size_of(self.variables) * len(grid.lat) * len(grid.lon))), False, blocks
         )
+
+
+def open_forecasts(forecasts: Mapping[str, Forecast], other_steps: Iterable[Step] = ()) -> dict[str, SavedForecast]:
+    """All in the finest step that any of them has."""
+    opened = {name: SavedForecast(forecast) for name, forecast in forecasts.items()}
+    if steps := [*other_steps, *(own.step for own in opened.values() if own.step)]:
+        for own in opened.values():
+            own.count_in(min(steps, key=lambda step: step.days))
+    return opened
 
 
 class _SavedBlock:

@@ -36,6 +36,7 @@ class VariableSums:
         baselines: Baselines,
         regions: list[str],
         area: Float[np.ndarray, "point region"],
+        pictures: bool,
     ) -> None:
         record, variable = baselines.record, next(iter(known_as.values()))
         self.variable, self.known_as, self.cases, self.baselines = variable, known_as, cases, baselines
@@ -43,7 +44,7 @@ class VariableSums:
         self.level, self.points = surface_level(variable), record.domain.points
         self.scores = ScoreSums(variable, list(known_as), cases.leads, len(cases.starts), wet, regions, area)
         self.spectra = SpectrumSums(self.points, wet[self.level] & (not variable.angle))
-        self.examples = Examples(self.points, wet[self.level], cases.leads)
+        self.examples = Examples(self.points, wet[self.level], cases.leads if pictures else ())
         self._truth = Recent(lambda ticks: variable.physical(record.read([variable], ticks, fill=False)))
         self._initial: tuple[Frames | None, Frames | None] = None, None
 
@@ -94,8 +95,13 @@ class Verification:
         return pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
 
 
-def verify(cases: Cases, regions: dict[str, Region], diagnostics: Diagnostics | None = None) -> Verification:
-    """Frames whose truth the data lacks are left out, for the forecasts and the baselines alike."""
+def verify(
+    cases: Cases, regions: dict[str, Region], diagnostics: Diagnostics | None = None, pictures: bool = True
+) -> Verification:
+    """Frames whose truth the data lacks are left out, for the forecasts and the baselines alike.
+
+    `pictures` are the spectra and maps, which only a report needs.
+    """
     shared, first = shared_variables(cases), next(iter(cases.systems.values()))
     variables = tuple(next(iter(known_as.values())) for known_as in shared)
     record = true_record(cases, variables)
@@ -104,7 +110,7 @@ def verify(cases: Cases, regions: dict[str, Region], diagnostics: Diagnostics | 
     area = (np.stack(list(masks.values()), axis=1) * points.area[:, None]).astype(np.float32)
     own_climatology = first.climatology(variables, points) if isinstance(first, RunForecast) else None
     baselines = Baselines(record, cases.starts, cases.leads, first.split.train, own_climatology)
-    sums = [VariableSums(known_as, cases, baselines, list(masks), area) for known_as in shared]
+    sums = [VariableSums(known_as, cases, baselines, list(masks), area, pictures) for known_as in shared]
     left_out = 0
     for own, lead, blocks in cases.blocks():
         has_truth = record.has(variables, cases.starts[own] + lead * cases.clock.stride)

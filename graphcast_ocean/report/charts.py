@@ -17,7 +17,7 @@ from graphcast_ocean.data.vertical import LEVEL_ATTRIBUTES
 from graphcast_ocean.evaluation.bootstrap import CONFIDENCE
 from graphcast_ocean.evaluation.spectra import TRUTH
 from graphcast_ocean.report.sections import Section, system_name
-from graphcast_ocean.report.style import Line, embedded, lead_scale, lines, units
+from graphcast_ocean.report.style import Line, embedded, lead_scale, level_name, lines, units
 
 SETTINGS: Any = {
     "svg.fonttype": "none",
@@ -61,7 +61,7 @@ def _curves(section: Section) -> Iterator[Chart]:
         for name, own in others.items():
             _band(axes, own.index * lead_scale(section.verification.cases.clock.step)[0], own, styles[name].colour)
         shaded = f" Shaded: {CONFIDENCE:.0%} interval." if any(own.low.notna().any() for own in others.values()) else ""
-        title = f"RMSE less that of {system_name(reference, section.verification)}{unit}"
+        title = f"RMSE{unit} less that of {system_name(reference, section.verification)}"
         yield _chart(axes, title, f"Below zero is better.{shaded}")
     if not (acc := section.by_lead("acc")).empty:
         yield _chart(_by_lead(section, acc), "Anomaly correlation", "Higher is better.")
@@ -110,7 +110,7 @@ def _spectra(section: Section) -> Iterator[Chart]:
     power, styles = power[power[TRUTH] > 0], lines(section.forecasters)
     if power.empty:
         return
-    level = f", {section.variable.vertical[[section.sums.level]]}" if section.variable.vertical else ""
+    level = f", {level_name(section.variable, section.sums.level)}" if section.variable.levels else ""
     ratio = power[section.forecasters].div(power[TRUTH], axis=0).assign(**{TRUTH: 1.0})
     for table, title, remark in (
         (power, "Power spectrum", f"Variance in each east–west wave, at lead {lead}{level}."),

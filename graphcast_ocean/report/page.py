@@ -14,10 +14,9 @@ from graphcast_ocean.files import write_text
 from graphcast_ocean.report import maps
 from graphcast_ocean.report.charts import score_charts, training_charts
 from graphcast_ocean.report.sections import Section, system_name
-from graphcast_ocean.report.style import lines, units
+from graphcast_ocean.report.style import level_name, lines, units
 from graphcast_ocean.report.tables import oceanbench_table, rmse_table, scorecards
 from graphcast_ocean.report.verdict import verdict
-from graphcast_ocean.training.metrics import read_metrics
 
 _OCEANBENCH = "oceanbench.csv"
 
@@ -54,7 +53,7 @@ def _inert_csv(table: pd.DataFrame) -> str:
 def _page(sections: Sequence[Section], title: str) -> str:
     verification, forecasters, points = sections[0].verification, sections[0].forecasters, sections[0].sums.points
     cases, diagnostics, styles = verification.cases, verification.diagnostics, lines(forecasters)
-    histories = {name: pd.DataFrame(read_metrics(own.folder)) for name, own in cases.systems.items() if own.folder}
+    histories = {name: _history(own.folder) for name, own in cases.systems.items() if own.folder}
     drawn = [*forecasters, *sections[0].sums.baselines.names, TRUTH]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -79,6 +78,13 @@ def _page(sections: Sequence[Section], title: str) -> str:
     )
 
 
+def _history(run: Path) -> pd.DataFrame:
+    # That module imports TensorBoard's writer and its cloud clients, which a report on files can do without.
+    from graphcast_ocean.training.metrics import read_metrics
+
+    return pd.DataFrame(read_metrics(run))
+
+
 def _section(section: Section) -> dict[str, Any]:
     variable = section.variable
     return {
@@ -87,6 +93,6 @@ def _section(section: Section) -> dict[str, Any]:
         "verdict": verdict(section),
         "charts": score_charts(section),
         "rmse": rmse_table(section),
-        "level": variable.vertical and variable.vertical[[section.sums.level]],
+        "level": level_name(variable, section.sums.level),
         "maps": maps.map_frames(section),
     }

@@ -40,6 +40,14 @@ class Section:
         baselines = self.rmse.drop(columns=self.forecasters)
         return None if baselines.columns.empty else str(baselines.mean().idxmin())
 
+    def top_rmse(self, system: str, lead: int) -> float:
+        """At the level of the spectra and the maps."""
+        rows = self.by_level
+        rows = rows[
+            (rows.metric == "rmse") & (rows.region == self.whole) & (rows.system == system) & (rows.lead == lead)
+        ]
+        return float(rows.value.iloc[-1 if self.sums.level else 0])
+
     def difference(self, system: str, other: str) -> pd.DataFrame:
         """By lead: the system's RMSE less the other's, and the ends of its interval, which may be NaN."""
         ends = {"value": "", "low": "_low", "high": "_high"}

@@ -12,6 +12,7 @@ from matplotlib.colors import Colormap
 from graphcast_ocean.data.channels import Variable
 from graphcast_ocean.data.conventions import standard_name, synonyms
 from graphcast_ocean.data.timeline import Step
+from graphcast_ocean.data.vertical import LEVEL_ATTRIBUTES
 from graphcast_ocean.evaluation.baselines import ANOMALY_PERSISTENCE, CLIMATOLOGY, DAMPED, PERSISTENCE
 from graphcast_ocean.evaluation.contender import OCEAN_NAMES
 from graphcast_ocean.evaluation.spectra import TRUTH
@@ -80,6 +81,12 @@ def colour_scale(variable: Variable, values: np.ndarray) -> tuple[Colormap, floa
 def units(variable: Variable) -> str:
     text = variable.attrs.get("units", "")
     return next((pretty for pattern, pretty in _UNITS.items() if re.fullmatch(pattern, text)), text)
+
+
+def level_name(variable: Variable, level: int) -> str:
+    """Empty for a variable without levels."""
+    unit = LEVEL_ATTRIBUTES[variable.level_kind].get("units", "")
+    return f"{variable.levels[level]:.4g}\N{NO-BREAK SPACE}{unit}".strip() if variable.levels else ""
 
 
 def lead_scale(step: Step) -> tuple[float, str]:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from graphcast_ocean.data.channels import Variable
 from graphcast_ocean.evaluation.bootstrap import CONFIDENCE
 from graphcast_ocean.evaluation.examples import MOST_LEADS, spread_over
 from graphcast_ocean.evaluation.oceanbench.diagnostics import DRIFT, EASTWARD, MIXED_LAYER, NORTHWARD, Diagnostics
 from graphcast_ocean.report.sections import Section, system_name
-from graphcast_ocean.report.style import number
+from graphcast_ocean.report.style import level_name, number
 
 _MOST_LEVELS = 13
 _SHADE_STEPS = (0.01, 0.05, 0.1, 0.25)
@@ -82,9 +83,9 @@ def scorecards(sections: Sequence[Section]) -> dict[str, list[Table]]:
     }
 
 
-def _levels(variable: Any) -> list[tuple[float, str]]:
+def _levels(variable: Variable) -> list[tuple[float, str]]:
     """Each as `scores.csv` has it, and in words."""
-    levels = [(float(f"{level:.6g}"), str(variable.vertical[[at]])) for at, level in enumerate(variable.levels)]
+    levels = [(float(f"{level:.6g}"), level_name(variable, at)) for at, level in enumerate(variable.levels)]
     return levels or [(0, "")]
 
 

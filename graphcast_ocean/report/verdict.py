@@ -12,6 +12,8 @@ from graphcast_ocean.report.sections import Section, system_name
 
 Outcome = Literal["wins", "mixed", "loses"]
 _BLURRED, _NOISY = 0.7, 2.0
+# Of the squared error. Where the truth is smooth, a trace of noise is many times its power and still harmless.
+_HARMFUL_NOISE = 0.1
 
 
 class Verdict(NamedTuple):
@@ -85,7 +87,7 @@ def _remarks(section: Section, name: str) -> list[str]:
         where = f"of the truth's variance in waves of up to {_rounded(short.index.max())} km"
         if kept < _BLURRED:
             remarks.append(f"{who} blurs: at lead {lead} it keeps {kept:.0%} {where}.")
-        elif kept > _NOISY:
+        elif kept > _NOISY and short[name].sum() > _HARMFUL_NOISE * section.top_rmse(name, lead) ** 2:
             remarks.append(f"{who} is noisy: at lead {lead} it has {_rounded(kept)} times {where.removeprefix('of ')}.")
     return remarks
 

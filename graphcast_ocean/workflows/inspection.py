@@ -16,8 +16,10 @@ from graphcast_ocean.data.sources import DataSettings
 from graphcast_ocean.data.split import SplitSettings, resolve_split
 from graphcast_ocean.data.timeline import Timeline
 from graphcast_ocean.errors import UserError
+from graphcast_ocean.evaluation.locations import names_a_run
 from graphcast_ocean.mesh.importing import read_mesh
-from graphcast_ocean.model.run import Run, is_run, load_weights
+from graphcast_ocean.model.buckets import local_run
+from graphcast_ocean.model.run import Run, load_weights
 from graphcast_ocean.training.metrics import read_metrics
 from graphcast_ocean.workflows.mesh_facts import mesh_facts
 
@@ -27,9 +29,9 @@ _STATIC = {"deptho", "glorys_deptho", "geopotential_at_surface", "land_sea_mask"
 
 
 def describe(data: DataSettings) -> str:
+    if data.endpoint is None and names_a_run(data.path[0]):
+        return _describe_run(local_run(data.path[0]))
     path = Path(data.path[0])
-    if is_run(path):
-        return _describe_run(path)
     if path.suffix.lower() == ".msh" or (path.is_file() and _is_mesh(path)):
         return _lines(mesh_facts(read_mesh(path)))
     return _describe_archive(open_archive(data))

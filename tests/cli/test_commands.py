@@ -37,10 +37,13 @@ def test_import_forecast_and_evaluate(tmp_path):
     succeeds(
         "forecast", "run", "--data", batch, "--start", "2022-01-01T06", "--steps", 3, "--out", "f.nc", cwd=tmp_path
     )
-    succeeds("evaluate", "f.nc", "--data", batch, "--out", "report", cwd=tmp_path)
+    both = ("f.nc", "run", "--name", "file", "--name", "live", "--region", "arctic", "--period", "2022/2022")
+    succeeds("evaluate", *both, "--data", batch, "--out", "report", cwd=tmp_path)
     expected = xr.load_dataset(REFERENCE / "expected_predictions.nc").temperature
     np.testing.assert_allclose(xr.load_dataset(tmp_path / "f.nc").temperature, expected, atol=1e-3)
-    assert set(pd.read_csv(tmp_path / "report" / "scores.csv").system) == {"model", "persistence"}
+    scores = pd.read_csv(tmp_path / "report" / "scores.csv")
+    assert set(scores.system) == {"file", "live", "persistence"} and "arctic" in set(scores.region)
+    np.testing.assert_allclose(scores.query("metric == 'skill_vs_file'").value, 0, atol=1e-5)
 
 
 def test_a_forecast_from_several_sources(ocean_model, ocean, tmp_path):
@@ -89,6 +92,7 @@ def test_inspect_says_what_it_understood(real_data, ocean_model):
         ("train", REFERENCE / "params.npz", "--out", "run"),
         ("forecast", ".", "--data", "a.nc", "--steps", 1, "--out", "f.nc"),
         ("inspect", REFERENCE / "expected_loss.json"),
+        ("evaluate", "a.nc", "b.nc", "--name", "one", "--out", "report"),
     ],
     ids=lambda arguments: arguments[0],
 )

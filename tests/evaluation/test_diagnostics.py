@@ -121,6 +121,7 @@ def test_the_table_of_a_forecast_with_known_errors(messages):
     assert list(found.lead["lagrangian_drift"]) == [2, 3] and "100 m for 92.3 m" in messages.text
 
 
-def test_what_oceanbench_does_not_score_is_refused():
+@pytest.mark.parametrize("data", [series(5), series(5, "zos", units="cm")], ids=["sst", "centimetres"])
+def test_what_oceanbench_does_not_score_is_refused(data):
     with pytest.raises(gco.UserError, match="daily steps of thetao"):
-        score_oceanbench(forecast_of(series(5), [1], 2), series(5))
+        score_oceanbench(forecast_of(data, [1], 2), data)

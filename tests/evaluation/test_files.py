@@ -7,7 +7,7 @@ import pytest
 import graphcast_ocean as gco
 from graphcast_ocean.evaluation.contender import OCEAN_NAMES
 from tests.evaluation.cases import forecast_of, noisy, table
-from tests.helpers import series
+from tests.helpers import START, series
 
 DAY = np.timedelta64(1, "D")
 
@@ -104,6 +104,20 @@ def test_twelve_hourly_leads_meet_six_hourly_truth():
     np.testing.assert_allclose(table(gco.score(own, data))["model", "rmse"][[1, 2]], [2, 4], rtol=1e-6)
 
 
+def test_forecasts_with_different_steps_meet_at_the_leads_that_they_share():
+    """Neither states its step, but their valid times show it."""
+    data = series(pd.date_range("2000", periods=20, freq="6h"))
+    fine = forecast_of(data, [3, 4], 4, lambda truth: truth + truth.lead)
+    found = table(gco.score({"coarse": fine.sel(lead=[2, 4]).assign_coords(lead=[1, 2]), "fine": fine}, data))
+    for system in ("coarse", "fine"):
+        assert found[system, "rmse"].to_dict() == pytest.approx({2: 2, 4: 4})
+
+
+def test_our_own_exports_score_as_the_native_forecast(ocean_model, ocean):
+    native, exported = (ocean_model.forecast(ocean, START, 2, format=name) for name in ("native", "weatherbench"))
+    np.testing.assert_allclose(gco.score(exported, ocean).value, gco.score(native, ocean).value, atol=1e-6)
+
+
 def test_open_water_without_ice_is_no_hole(ocean):
     data = ocean[["zos", "siconc"]].isel(time=slice(4))
     found = table(gco.score(forecast_of(data.siconc.where(data.siconc > 0), [1], 1), data))
@@ -122,7 +136,7 @@ def test_open_water_without_ice_is_no_hole(ocean):
         (lambda own: own.assign_coords(lon=own.lon + 1), "Forecasts need one grid"),
         (lambda own: own.assign_coords(init_time=own.init_time + 99 * DAY), "none of the forecast's valid times"),
         (lambda own: [own.isel(init_time=[0]), own.isel(init_time=[1])], "No start is common"),
-        (lambda own: [own, own.assign_attrs(step="2d")], "steps by 2d"),
+        (lambda own: [own.assign_attrs(step="2d"), own.assign_attrs(step="3d")], "steps by 3d"),
         (lambda own: {"persistence": own}, "cannot name a system"),
         (lambda own: "absent.nc", "No file matches"),
     ],
@@ -159,3 +173,18 @@ def test_later_data_is_scored_whole(ocean_model, ocean, tmp_path):
     later = ocean.isel(time=slice(7)).assign_coords(time=pd.date_range("1999", periods=7))
     gco.evaluate(ocean_model, tmp_path, later, 3, oceanbench=False)
     assert "from 1999-01-02 to 1999-01-04" in (tmp_path / "report.html").read_text()
+
+
+def test_a_short_period_gets_the_steps_that_fit_or_is_told_how_many_do(ocean_model, messages):
+    """The test period has six frames."""
+    assert set(gco.score(ocean_model).lead) == {1, 2, 3, 4, 5} and "end at step 5" in messages.text
+    with pytest.raises(gco.UserError, match=r"from 1993-02-24 to 1993-03-01.\nAsk for --steps 5 or fewer"):
+        gco.score(ocean_model, steps=10)
+    with pytest.raises(gco.UserError, match=r"it has no frame.\nGive a longer --period"):
+        gco.score(ocean_model, period=("2001", "2002"))
+
+
+def test_a_run_is_scored_on_its_validation_period(ocean_model, ocean):
+    forecast = ocean_model.forecast(ocean, ["1993-02-18", "1993-02-20"], 2)
+    found = gco.score(ocean_model, steps=2, period="validation", every=2)
+    pd.testing.assert_frame_equal(found, gco.score(forecast, ocean), rtol=1e-4, atol=1e-5)

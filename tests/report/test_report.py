@@ -50,7 +50,7 @@ def test_the_page_needs_no_other_file_and_shows_names_as_text(page, report):
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.title().startswith(MARKUP) and MARKUP in page.locator("h1").inner_text()
     titles = " ".join(page.locator(".charts b").all_inner_texts())
-    for chart in ("RMSE (°C)", "RMSE less that of", "RMSE by level", "Power spectrum", "Drift", "Validation loss"):
+    for chart in ("RMSE (°C)", "less that of", "RMSE by level", "Power spectrum", "Drift", "Validation loss"):
         assert chart in titles
     assert "Mixed-layer" not in page.content() and "Zonal geostrophic current" in page.content()
 

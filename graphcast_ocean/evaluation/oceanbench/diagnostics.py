@@ -11,6 +11,7 @@ import pandas as pd
 from jaxtyping import Array, Float
 
 from graphcast_ocean.data.channels import Variable
+from graphcast_ocean.data.conventions import units_differ
 from graphcast_ocean.data.field import ONLY, Maps
 from graphcast_ocean.data.task import TaskSettings, variable_of
 from graphcast_ocean.data.timeline import DAY, Step, Ticks
@@ -21,7 +22,7 @@ from graphcast_ocean.evaluation.oceanbench.mixed_layer import DEEPEST, MixedLaye
 from graphcast_ocean.evaluation.oceanbench.particles import Particles, Positions, separation_km
 from graphcast_ocean.evaluation.scores import COLUMNS
 from graphcast_ocean.evaluation.truth import Recent
-from graphcast_ocean.model.submission import SCORED_DEPTHS
+from graphcast_ocean.model.submission import SCORED_DEPTHS, VARIABLES
 from graphcast_ocean.parallel.compilation import use_compilation_cache
 
 MIXED_LAYER, EASTWARD, NORTHWARD, DRIFT = "mixed_layer_depth", "geostrophic_u", "geostrophic_v", "lagrangian_drift"
@@ -30,17 +31,24 @@ Frame = dict[str, Float[np.ndarray, "level lat lon"]]
 
 def diagnostics_for(cases: Cases) -> "Diagnostics | None":
     """None unless the steps are days, and the truth has some of OceanBench's quantities that a system has too."""
+    if cases.clock.step != Step(seconds=DAY):
+        return None
     ours: dict[str, dict[str, Variable]] = defaultdict(dict)
     theirs = {}
     for name, system in cases.systems.items():
         for variable in system.variables:
             short, field = ocean_name(variable), true_field(cases.truth, variable)
-            if short and field and (not variable.levels or variable.level_kind == "depth"):
-                ours[name][short], theirs[short] = (
-                    variable,
-                    variable_of(cases.truth, field.name, "state", TaskSettings()),
+            if not (short and field) or (variable.levels and variable.level_kind != "depth"):
+                continue
+            given = (variable.attrs | field.attrs).get("units")
+            if units_differ(given and str(given), VARIABLES[short][1]):
+                cases.notes.append(
+                    f'OceanBench\'s scores leave out "{variable.name}", which is not in {VARIABLES[short][1]}.'
                 )
-    return Diagnostics(cases, ours, theirs) if ours and cases.clock.step == Step(seconds=DAY) else None
+            elif short not in ours[name] or variable.name == short:
+                ours[name][short] = variable
+                theirs[short] = variable_of(cases.truth, field.name, "state", TaskSettings())
+    return Diagnostics(cases, ours, theirs) if ours else None
 
 
 class Diagnostics:
@@ -145,15 +153,20 @@ class Diagnostics:
         return pd.DataFrame(rows, columns=COLUMNS)
 
     def notes(self) -> list[str]:
-        notes, sides = [], [*((spoken(name), own) for name, own in self.systems.items()), ("the data", self.truth)]
-        for side, variables in sides:
+        sides_by_swaps = defaultdict(list)
+        for side, variables in [*((spoken(name), own) for name, own in self.systems.items()), ("the data", self.truth)]:
             swaps = {
                 f"{found:.3g} m for {wanted:.3g} m": None
                 for variable in variables.values()
                 for found, wanted in zip(nearest_levels(variable), SCORED_DEPTHS, strict=False)
                 if abs(found - wanted) > 0.01 * wanted + 0.01
             }
-            notes += [f"OceanBench takes the nearest level, which in {side} is {', '.join(swaps)}."] if swaps else []
+            sides_by_swaps[", ".join(swaps)].append(side)
+        notes = [
+            f"OceanBench takes the nearest level, which in {' and '.join(sides)} is {swapped}."
+            for swapped, sides in sides_by_swaps.items()
+            if swapped
+        ]
         table = self.table()
         holes = table[(table.metric == "missing_fraction") & (table.value > 1e-9)].groupby("system").value.max()
         return notes + [
@@ -168,12 +181,12 @@ def nearest_levels(variable: Variable) -> list[float]:
 
 
 def _mixed_layer_depths(variables: Mapping[str, Variable]) -> tuple[float, ...]:
-    """Nothing unless temperature and salinity share at least two levels, and all of them, above the limit."""
+    """Nothing unless temperature and salinity have the same levels above the limit. Two could give only one answer."""
     heat, salt = (
         tuple(level for level in variables[short].levels if level <= DEEPEST) if short in variables else ()
         for short in ("thetao", "so")
     )
-    return heat if heat == salt and len(heat) > 1 else ()
+    return heat if heat == salt and len(heat) > 2 else ()
 
 
 @jax.jit

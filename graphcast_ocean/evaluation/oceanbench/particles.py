@@ -76,7 +76,9 @@ def _advected(
         return cell, jnp.where((degrees >= axis[0]) & (degrees <= axis[-1]), index - cell, jnp.nan)
 
     def degrees_an_hour(at: Positions, hour: Array) -> Positions:
-        (row, up), (west, across) = locate(at[0], lat), locate(at[1] % 360 if periodic else at[1], lon)
+        # `%` would take a quarter of the whole time.
+        along = jnp.clip(at[1] - 360 * jnp.floor(at[1] / 360), 0, 360) if periodic else at[1]
+        (row, up), (west, across) = locate(at[0], lat), locate(along, lon)
         east, up, across = jnp.where(west + 1 == width, 0, west + 1), up[:, None], across[:, None]
         south, north = (
             (1 - across) * currents.at[own * width + west].get(mode="promise_in_bounds")
@@ -87,9 +89,7 @@ def _advected(
         u, v = both_days[:2] + (both_days[2:] - both_days[:2]) * hour / _HOURS
         return jnp.stack([v, u / jnp.cos(jnp.deg2rad(at[0]))])
 
-    def stage(
-        carry: tuple[Positions, Positions, Positions], step: tuple[Array, Array, Array]
-    ) -> tuple[tuple[Positions, Positions, Positions], None]:
+    def stage(carry: tuple[Positions, ...], step: tuple[Array, ...]) -> tuple[tuple[Positions, ...], None]:
         (at, slope, moved), (hour, ahead, weight) = carry, step
         slope = degrees_an_hour(at + ahead * slope, hour + ahead)
         return (at, slope, moved + weight * slope), None
