@@ -29,7 +29,7 @@ def optional(name: str) -> Any:
 
 
 @contextmanager
-def gmsh_session(options: Mapping[str, float]) -> Iterator[Any]:
+def gmsh_session(options: Mapping[str, float], close: bool = True) -> Iterator[Any]:
     """Gmsh with an empty model. Its state is global, so a session that the caller has open is left as it was."""
     gmsh = optional("gmsh")
     was_open = gmsh.isInitialized()
@@ -44,7 +44,7 @@ def gmsh_session(options: Mapping[str, float]) -> Iterator[Any]:
     try:
         yield gmsh
     finally:
-        if was_open:
+        if was_open or not close:
             gmsh.model.setCurrent("graphcast_ocean")
             gmsh.model.remove()
             gmsh.model.setCurrent(model)

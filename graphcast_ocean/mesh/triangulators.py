@@ -74,7 +74,14 @@ def _size_table(water: shapely.MultiPolygon, size: PlaneSize) -> Float[np.ndarra
 
 def with_seamsh(pieces: Sequence[shapely.Polygon], size: PlaneSize, plane: Stereographic) -> Triangles:
     """One piece at a time, since seamsh takes every ring but the largest for an island."""
-    with gmsh_session(_OPTIONS) as gmsh, tempfile.TemporaryDirectory() as folder:
+    with (
+        # seamsh closes Gmsh itself when the program ends, and fails if that has been done.
+        gmsh_session(_OPTIONS, close=False) as gmsh,
+        tempfile.TemporaryDirectory() as folder,
+        # It also prints its progress, and asks for a nightly build of Gmsh.
+        contextlib.redirect_stdout(io.StringIO()),
+        warnings.catch_warnings(action="ignore"),
+    ):
         seamsh, system = optional("seamsh"), optional("osgeo.osr").SpatialReference()
         system.ImportFromProj4(plane.definition)
         all_nodes, all_faces, count = [], [], 0
@@ -83,10 +90,8 @@ def with_seamsh(pieces: Sequence[shapely.Polygon], size: PlaneSize, plane: Stere
             for ring in shapely.get_rings(piece):
                 straight = seamsh.geometry.CurveType.STRICTPOLYLINE
                 domain.add_boundary_curve(shapely.get_coordinates(ring), "coast", system, straight)
-            # It prints its progress, and asks for a nightly build of Gmsh.
-            with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-                # Gradation is limited already, and the plane adds to it: its own limit must not bind.
-                seamsh.gmsh.mesh(domain, file, lambda xy, _: size(xy[:, :2]), smoothness=3, binary=True)
+            # Gradation is limited already, and the plane adds to it: its own limit must not bind.
+            seamsh.gmsh.mesh(domain, file, lambda xy, _: size(xy[:, :2]), smoothness=3, binary=True)
             gmsh.model.add("piece")
             gmsh.merge(file)
             nodes, faces = triangles_of(gmsh)
