@@ -55,8 +55,7 @@ def ocean_experiment(folder: Path) -> list[str]:
         write_store(store, 0.25, days=8, distinct_days=2)
     mesh = folder / "mesh_30km.nc"
     if not mesh.exists():
-        (folder / "mesh.toml").write_text('kind = "coastline"\nsize_km = 30\n')
-        gco.make_mesh(folder / "mesh.toml", mesh)
+        gco.make_mesh(EXPERIMENTS.parent / "meshes" / "uniform_120km.toml", mesh, overrides=["size=30"])
     task = {"state": [*LAYERED, "surface0", "surface1"], "forcing": [f"surface{n}" for n in range(2, 11)]}
     tables = {"data": {"path": store}, "task": task | {"normalisation": "seasonal", "harmonics": 3}}
     tables |= {"mesh": {"file": mesh}, "network": {"width": 512, "layers": 16}, "training": {"batch": 1}}
