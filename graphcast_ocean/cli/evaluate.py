@@ -26,6 +26,9 @@ def evaluate(
         list[str] | None,
         Option(help="Also score arctic, antarctic, ibi, nino34 or NAME=SOUTH,NORTH,WEST,EAST; may be repeated."),
     ] = None,
+    tail: Annotated[
+        float, Option(help="The share of the time that counts as extreme, on each side; 0 for none.")
+    ] = 0.1,
     oceanbench: Annotated[bool, Option(help="Add OceanBench's diagnostics to daily ocean forecasts.")] = True,
     parent: Parent = None,
 ) -> None:
@@ -45,6 +48,7 @@ def evaluate(
         every=every,
         parent=parent,
         regions=region or (),
+        tail=tail,
         oceanbench=oceanbench,
     )
     print(f"Open {Path(out, 'report.html')}")

@@ -113,7 +113,7 @@ def _time_axis(
     """The dimension (None for a scalar time), its stamps in ascending order, and where each is stored."""
     # Where there are several, these say when a frame is valid and `time` is an offset or a forecast's start.
     names = ["datetime", "valid_time", "time", *known.get("time", [])]
-    names += [name for name, array in labelled.coords.items() if " since " in str(array.attrs.get("units"))]
+    names += [str(name) for name, array in labelled.coords.items() if " since " in str(array.attrs.get("units"))]
     name = next((name for name in names if name in labelled.coords), None)
     if name is None:
         if "time" in labelled.dims:
@@ -151,7 +151,7 @@ def decoded_times(times: xr.Variable, name: str, origin: str) -> np.ndarray:
 
 def _vertical_axes(labelled: xr.Dataset, known: Roles, other_dims: set[Any]) -> dict[str, Levels]:
     names = [*known.get("vertical", []), *known.get("Z", [])]
-    names += [name for name, array in labelled.coords.items() if _units(array) in _HECTOPASCALS | _METRES]
+    names += [str(name) for name, array in labelled.coords.items() if _units(array) in _HECTOPASCALS | _METRES]
     names += [name for name in ("depth", "level") if name in labelled.coords]
     found: dict[str, Levels] = {}
     for array in (labelled[name] for name in names):

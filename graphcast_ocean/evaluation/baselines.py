@@ -1,6 +1,6 @@
 """Persistence, climatology, and the two mixtures of them that a forecast has to beat."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -25,9 +25,9 @@ BASELINES = (PERSISTENCE, CLIMATOLOGY, ANOMALY_PERSISTENCE, DAMPED)
 
 Frames = Float[np.ndarray, "time channel point"]
 _FEWEST_FRAMES, _MOST_FRAMES = 10, 4000
-# The regression reads about this much, but never fewer pairs than keep its own noise near 1% of the squared error.
-_DAMPING_BYTES, _FEWEST_PAIRS = 2 << 30, 100
-_MOST_LAGS, _BLOCK_BYTES, _METHOD_VERSION = 16, 64 << 20, 1
+# A fit reads about this much, but the regression never fewer pairs than keep its noise near 1% of the squared error.
+_FIT_BYTES, _FEWEST_PAIRS = 2 << 30, 100
+_MOST_LAGS, BLOCK_BYTES, _METHOD_VERSION = 16, 64 << 20, 1
 
 
 class Climatology(NamedTuple):
@@ -59,6 +59,7 @@ class Baselines:
         self, record: Record, starts: Starts, leads: Sequence[int], trained: Period | None, known: Climatology | None
     ) -> None:
         self.record, past = record, _past(record, starts, trained)
+        self.past = past
         self.climatology = known or (_fit_climatology(record, past) if len(past) else None)
         # Persistence needs the truth at every start, or it would be scored on other cases than the forecasts.
         self.persists = bool(record.has(record.channels.variables, starts).all())
@@ -107,21 +108,31 @@ def _cached_damping(record: Record, climatology: Climatology, past: Ticks, leads
     origins = past[np.isin(past[:, None] + later, past).all(axis=1)]
     if len(origins) < _FEWEST_FRAMES:
         return None
-    affordable = _DAMPING_BYTES // (len(later) * record.frame_bytes(record.channels.variables))
-    if (most := max(_FEWEST_PAIRS, affordable)) < len(origins):
-        origins = np.sort(np.random.default_rng(0).choice(origins, most, replace=False))
-    pairs = origins[:, None] + later
+    origins = affordable(origins, len(later) * record.frame_bytes(record.channels.variables), _FEWEST_PAIRS)
+    return Damping(lags, cached_fit("damping", _slopes, record, climatology, origins[:, None] + later))
+
+
+def affordable(ticks: Ticks, bytes_each: int, fewest: int) -> Ticks:
+    """All of them, or a fixed draw of as many as a fit may read."""
+    most = max(fewest, _FIT_BYTES // bytes_each)
+    return np.sort(np.random.default_rng(0).choice(ticks, most, replace=False)) if most < len(ticks) else ticks
+
+
+def cached_fit(
+    purpose: str, fit: Callable[..., np.ndarray], record: Record, climatology: Climatology, *arguments: object
+) -> np.ndarray:
+    """`fit(record, climatology, *arguments)`, kept on disk if it can be told when the data has changed."""
     if record.archive.identity is None:
-        return Damping(lags, _slopes(record, climatology, pairs))
-    described = (record.archive.identity, record.channels, pairs, record.domain.mask, climatology.coefficients)
-    path = cache_folder("damping") / f"{digest(_METHOD_VERSION, *described)}.npy"
+        return fit(record, climatology, *arguments)
+    described = (record.archive.identity, record.channels, *arguments, record.domain.mask, climatology.coefficients)
+    path = cache_folder(purpose) / f"{digest(_METHOD_VERSION, *described)}.npy"
     if path.is_file():
-        return Damping(lags, np.load(path, mmap_mode="r"))
-    slopes = _slopes(record, climatology, pairs)
+        return np.load(path, mmap_mode="r")
+    fitted = fit(record, climatology, *arguments)
     # A cache that is full or read-only costs only time.
     with suppress(OSError), written_whole(path) as draft:
-        np.save(draft, slopes)
-    return Damping(lags, slopes)
+        np.save(draft, fitted)
+    return fitted
 
 
 def _slopes(
@@ -133,7 +144,7 @@ def _slopes(
     for variable, span in tracked(variables, len(variables), "Baselines"):
         wet = record.domain.mask[span]
         products = np.zeros((pairs.shape[1], *wet.shape), np.float32)
-        size = max(1, _BLOCK_BYTES // record.frame_bytes([variable]) - pairs.shape[1])
+        size = max(1, BLOCK_BYTES // record.frame_bytes([variable]) - pairs.shape[1])
         # Origins far apart share no frames, so fewer of them fit in a block.
         size = max(1, size * len(pairs) // len(np.unique(pairs)))
         for block in np.array_split(pairs, -(-len(pairs) // size)):

@@ -1,6 +1,6 @@
 """What several systems and the truth have in common, so that all are scored on the same cases."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -34,8 +34,8 @@ class Cases:
     leads: list[int]
     notes: list[str]
 
-    def blocks(self) -> Iterator[tuple[slice, int, dict[str, Block]]]:
-        """Which starts, which lead, and what each system forecasts there."""
+    def blocks(self) -> Iterator[tuple[slice, int, dict[str, Sequence[Block]]]]:
+        """Which starts, which lead, and what the members of each system forecast there."""
         streams = [system.stream(self.clock, self.starts, self.leads, self.grid) for system in self.systems.values()]
         size = min(streams, key=lambda stream: (not stream.insists, stream.size)).size
         places = [(slice(at, at + size), lead) for at in range(0, len(self.starts), size) for lead in self.leads]

@@ -29,8 +29,11 @@ class Stream(NamedTuple):
     """The number of starts in a block that suits the system."""
     insists: bool
     """Whether another number costs memory, as it does for a run."""
-    blocks: Callable[[int], Iterator[Block]]
-    """From a number of starts in a block: every lead of the first block, then of the second, and so on."""
+    blocks: Callable[[int], Iterator[Sequence[Block]]]
+    """From a number of starts in a block: every lead of the first block, then of the second, and so on.
+
+    Each comes once for each member.
+    """
 
 
 class Contender(Protocol):
@@ -39,6 +42,7 @@ class Contender(Protocol):
     step: Step | None
     """None if a lead counts the truth's frames."""
     leads: Sequence[int]
+    members: int
     boundary: int
     split: SplitSettings
     folder: Path | None

@@ -28,7 +28,7 @@ class Examples:
 
     def __init__(self, points: Points, wet: Bool[np.ndarray, "point"], leads: Sequence[int]) -> None:
         self.leads = spread_over(leads, MOST_LEADS)
-        self._point_at = points.unpack(np.where(wet, np.arange(len(points)), -1), land=-1)[_pixels(points.grid)]
+        self._point_at = points.unpack(np.where(wet, np.arange(len(points)), -1), land=-1)[pixel_cells(points.grid)]
         self.sea = self._point_at >= 0
         self.maps: dict[int, dict[str, Float[np.ndarray, "row column"]]] = {}
         """By lead and system. A lead that has no truth has only the forecasts."""
@@ -39,7 +39,7 @@ class Examples:
             self.maps.setdefault(lead, {}).update(maps)
 
 
-def _pixels(grid: Grid) -> tuple[np.ndarray, ...]:
+def pixel_cells(grid: Grid) -> tuple[np.ndarray, ...]:
     """The cell under each pixel. A coarse grid gets several pixels a cell if its cells differ in size."""
     cells = []
     for bounds in (grid.lat_bounds, grid.lon_bounds):

@@ -9,6 +9,7 @@ from graphcast_ocean.console import log
 from graphcast_ocean.data.opening import Data
 from graphcast_ocean.data.split import Period
 from graphcast_ocean.errors import UserError
+from graphcast_ocean.evaluation.extremes import DEFAULT_TAIL
 from graphcast_ocean.evaluation.oceanbench.diagnostics import diagnostics_for
 from graphcast_ocean.evaluation.regions import parse_regions
 from graphcast_ocean.evaluation.subjects import cases_of, named
@@ -27,10 +28,13 @@ def score(
     every: int = 1,
     parent: Data | None = None,
     regions: Sequence[str] = (),
+    tail: float = DEFAULT_TAIL,
 ) -> pd.DataFrame:
     """The table that `evaluate` writes as `scores.csv`, from the same arguments, without the cost of a report."""
     boxes = parse_regions(regions)
-    return verify(cases_of(named(forecast), data, steps, period, every, parent), boxes, pictures=False).scores
+    return verify(
+        cases_of(named(forecast), data, steps, period, every, parent), boxes, pictures=False, tail=tail
+    ).scores
 
 
 def score_oceanbench(forecast: "Subjects", data: Data) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from graphcast_ocean.errors import UserError
 OCEANBENCH_LEAD = "lead_day_index"
 _STARTS = (FIRST_DAY, "init_time", "forecast_reference_time", "time")
 _LEADS = (OCEANBENCH_LEAD, "lead", "prediction_timedelta", "lead_time", "forecast_period", "step")
+_MEMBERS = ("member", "number", "realization", "ensemble")
 
 
 class Layout(NamedTuple):
@@ -21,6 +22,8 @@ class Layout(NamedTuple):
     step: Step | None
     late: int
     """The steps from the last input frame to the time that labels a forecast."""
+    members: list[dict[str, int]]
+    """What selects each member from a series. A single forecast has one."""
 
 
 def layout_of(dataset: xr.Dataset, origin: str) -> Layout:
@@ -46,7 +49,11 @@ def layout_of(dataset: xr.Dataset, origin: str) -> Layout:
     )
     kept = kept.rename({start: "time"}) if start != "time" else kept
     series = {leads[at]: kept.isel(dict.fromkeys(along, at)) for at in np.argsort(leads) if leads[at] > 0}
-    return Layout(series, step, late=int(start == FIRST_DAY))
+    member = next((name for name in _MEMBERS if name in kept.dims), None)
+    if member and not kept.sizes[member]:
+        raise UserError(f'The ensemble in {origin} has no members: its "{member}" is empty.')
+    members = [{member: at} for at in range(kept.sizes[member])] if member else [{}]
+    return Layout(series, step, int(start == FIRST_DAY), members)
 
 
 def _step_between(start: xr.DataArray, valid: xr.DataArray, lead: int, origin: str) -> Step | None:

@@ -46,6 +46,7 @@ class RunForecast:
         self.boundary, self.split = record.channels.boundary, experiment.split if experiment else SplitSettings()
         self.step: Step | None = record.clock.step
         self.leads: Sequence[int] = range(1, (steps or self._default_steps()) + 1)
+        self.members = 1
         self.folder: Path | None = model.folder
 
     def starts(self, clock: Clock, steps: int) -> Starts:
@@ -106,13 +107,13 @@ class RunForecast:
             made.update({(own.start + at, lead): frame for at, frame in enumerate(values) if lead in leads})
             return len(values)
 
-        def blocks(size: int) -> Iterator[Block]:
+        def blocks(size: int) -> Iterator[list[Block]]:
             """A run that forecasts more starts at once than the others keeps the rest until they are asked for."""
             for first, lead in product(range(0, len(starts), size), leads):
                 wanted = [(start, lead) for start in range(first, min(first + size, len(starts)))]
                 while wanted[-1] not in made:
                     advance()
-                yield partial(self._maps, np.stack([made.pop(key) for key in wanted]), grid)
+                yield [partial(self._maps, np.stack([made.pop(key) for key in wanted]), grid)]
             # Lets the rollout close its progress bar.
             next(rollout, None)
 

@@ -34,13 +34,16 @@ class SavedForecast:
         files = _opened(forecast)
         self.name = "the forecast" if isinstance(forecast, xr.Dataset | xr.DataArray) else Path(forecast).name
         layouts = [layout_of(dataset, origin) for origin, dataset in files]
-        self.step, self.late = layouts[0].step, layouts[0].late
+        self.step, self.late, self.members = layouts[0].step, layouts[0].late, len(layouts[0].members)
         self.leads: Sequence[int] = list(layouts[0].series)
         for (origin, _), layout in zip(files, layouts, strict=True):
             if (layout.step, layout.late, list(layout.series)) != (self.step, self.late, self.leads):
                 raise UserError(f"{origin} has other leads than {files[0][0]}, so they are not parts of one forecast.")
+            if len(layout.members) != self.members:
+                raise UserError(f"{origin} has {len(layout.members)} members, but {files[0][0]} has {self.members}.")
         self._series = [(origin, layout.series) for (origin, _), layout in zip(files, layouts, strict=True)]
-        self._archives: dict[int, Archive] = {}
+        self._selections = [layout.members for layout in layouts]
+        self._archives: dict[tuple[int, int], Archive] = {}
         first, attrs = self.at(self.leads[0]), files[0][1].attrs
         self.variables = tuple(variable_of(first, name, "state", TaskSettings()) for name in first.fields)
         self.grid, self.boundary = first.grid, int(attrs.get("boundary_cells", 0))
@@ -55,12 +58,13 @@ class SavedForecast:
             self._series = [(origin, dict(zip(self.leads, own.values(), strict=True))) for origin, own in self._series]
             self._archives = {}
 
-    def at(self, lead: int) -> Archive:
+    def at(self, lead: int, member: int = 0) -> Archive:
         """Every start's forecast for one lead, stamped as the file labels the start."""
-        if lead not in self._archives:
-            parts = [archive_of(series[lead], origin) for origin, series in self._series]
-            self._archives[lead] = with_standard_names(merge(parts, self.name))
-        return self._archives[lead]
+        if (lead, member) not in self._archives:
+            files = zip(self._series, self._selections, strict=True)
+            parts = [archive_of(series[lead].isel(own[member], drop=True), origin) for (origin, series), own in files]
+            self._archives[lead, member] = with_standard_names(merge(parts, self.name))
+        return self._archives[lead, member]
 
     def starts(self, clock: Clock, steps: int) -> Starts:
         timelines = [field.timeline for field in self.at(self.leads[0]).fields.values() if field.timeline]
@@ -78,14 +82,14 @@ class SavedForecast:
             raise UserError(f"The data has one frame a {clock.unit}, but {self.name} has several starts in one.")
 
     def stream(self, clock: Clock, starts: Starts, leads: Sequence[int], grid: Grid) -> Stream:
-        def blocks(size: int) -> Iterator[Block]:
+        def blocks(size: int) -> Iterator[list[Block]]:
             for first in range(0, len(starts), size):
                 labels = starts[first : first + size] + self.late * clock.stride
-                yield from (_SavedBlock(self.at(lead), labels, clock, grid) for lead in leads)
+                for lead in leads:
+                    yield [_SavedBlock(self.at(lead, member), labels, clock, grid) for member in range(self.members)]
 
-        return Stream(
-            max(1, _BLOCK_BYTES // (4 * size_of(self.variables) * len(grid.lat) * len(grid.lon))), False, blocks
-        )
+        start_bytes = 4 * self.members * size_of(self.variables) * len(grid.lat) * len(grid.lon)
+        return Stream(max(1, _BLOCK_BYTES // start_bytes), False, blocks)
 
 
 def open_forecasts(forecasts: Mapping[str, Forecast], other_steps: Iterable[Step] = ()) -> dict[str, SavedForecast]:

@@ -1,6 +1,6 @@
 """Scores as weighted sums that add over starts, with roots and ratios taken last."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,12 +10,13 @@ from graphcast_ocean.data.channels import Variable
 from graphcast_ocean.evaluation.baselines import CLIMATOLOGY, PERSISTENCE
 from graphcast_ocean.evaluation.bootstrap import difference_interval
 from graphcast_ocean.evaluation.contender import LARGEST_VALUE
+from graphcast_ocean.evaluation.ensembles import ensemble_metrics, ensemble_terms
+from graphcast_ocean.evaluation.extremes import Events, Thresholds, event_metrics, quantile_metrics, quantile_sums
+from graphcast_ocean.evaluation.terms import Counted, Metrics, Terms, Values, difference
 
 COLUMNS = ["system", "variable", "level", "region", "lead", "metric", "value"]
-Values = Float[np.ndarray, "start level point"]
-Scores = Float[np.ndarray, "lead level region"]
-Terms = Iterator[tuple[tuple[str, str], Values]]
-"""For a system and a term, what each cell adds to its sum."""
+Members = Mapping[str, Sequence[Values]]
+"""Of the forecasters that are ensembles."""
 
 # Consecutive starts share a bin beyond this many, so that what the bootstrap needs does not grow with their number.
 _MOST_BINS = 64
@@ -30,13 +31,17 @@ class ScoreSums:
     def __init__(
         self,
         variable: Variable,
-        forecasters: Sequence[str],
+        forecasters: Mapping[str, int],
         leads: Sequence[int],
         start_count: int,
         wet: Bool[np.ndarray, "level point"],
         regions: Sequence[str],
         area: Float[np.ndarray, "point region"],
+        quantiles: bool,
+        thresholds: Thresholds | None,
     ) -> None:
+        """`forecasters` gives the number of members of each."""
+        self.quantiles, self.thresholds = quantiles, thresholds
         self.variable, self.forecasters, self.leads, self.start_count = variable, forecasters, list(leads), start_count
         self.wet, self.regions, self.area = wet, list(regions), area
         self._bins = min(start_count, _MOST_BINS)
@@ -44,9 +49,26 @@ class ScoreSums:
         self._sums: dict[tuple[str, str], Float[np.ndarray, "lead bin level region"]] = {}
         """By system and term. What all systems share is under ""."""
 
-    def add(self, lead: int, starts: Int[np.ndarray, "start"], systems: Mapping[str, Values], truth: Values) -> None:
+    def add(
+        self,
+        lead: int,
+        starts: Int[np.ndarray, "start"],
+        systems: Mapping[str, Values],
+        members: Members,
+        truth: Values,
+    ) -> None:
         """`starts` count from the first. `systems` holds the forecasters and the baselines."""
-        sums = self._by_start(lambda piece: self._error_terms(systems, truth, piece), truth.shape)
+        known = self.wet & np.isfinite(truth)
+        counts = np.all([known, *(_present(systems[name]) for name in self.forecasters)], axis=0)
+        sums = self._by_start(
+            lambda piece: self._cell_terms(systems, members, truth, known, counts, piece), truth.shape
+        )
+        if self.quantiles:
+            forecasts = {name: systems[name] for name in self.forecasters}
+            sums.update(quantile_sums("rqe", forecasts, truth, counts, self.area))
+            if (normal := systems.get(CLIMATOLOGY)) is not None:
+                anomalies = {name: values - normal for name, values in forecasts.items()}
+                sums.update(quantile_sums("rqe_anomaly", anomalies, truth - normal, counts, self.area))
         self._verified[self.leads.index(lead)] += len(starts)
         weight = sums["", "weight"]
         sums["", "starts"] = (weight > 0).astype(float)
@@ -62,36 +84,45 @@ class ScoreSums:
         def terms(piece: slice) -> Terms:
             for name, values in systems.items():
                 change = values[..., piece] - initial[..., piece]
-                counts = self.wet[:, piece] & (np.abs(change) < LARGEST_VALUE)
+                counts = self.wet[:, piece] & _present(change)
                 yield from (((name, "change"), np.where(counts, change, 0)), ((name, "changed"), counts))
 
         self._keep(lead, starts, self._by_start(terms, initial.shape))
 
-    def _error_terms(self, systems: Mapping[str, Values], whole_truth: Values, piece: slice) -> Terms:
-        truth = whole_truth[..., piece]
-        counts = known = self.wet[:, piece] & np.isfinite(truth)
-        yield ("", "known"), known
+    def _cell_terms(
+        self,
+        systems: Mapping[str, Values],
+        members: Members,
+        truth: Values,
+        known: Counted,
+        counts: Counted,
+        piece: slice,
+    ) -> Terms:
+        truth, known, counts = truth[..., piece], known[..., piece], counts[..., piece]
+        yield from ((("", "known"), known), (("", "weight"), counts))
         for name in self.forecasters:
-            present = np.abs(systems[name][..., piece]) < LARGEST_VALUE
-            counts = counts & present
-            yield (name, "missing"), known & ~present
-        yield ("", "weight"), counts
+            yield (name, "missing"), known & ~_present(systems[name][..., piece])
 
         def departure(values: np.ndarray, reference: np.ndarray) -> np.ndarray:
             return np.where(counts, difference(self.variable, values, reference), 0)
 
-        normal = systems[CLIMATOLOGY][..., piece] if CLIMATOLOGY in systems else None
+        normal, events = systems[CLIMATOLOGY][..., piece] if CLIMATOLOGY in systems else None, None
         if normal is not None:
             observed = departure(truth, normal)
             yield ("", "observed"), observed * observed
+            if self.thresholds is not None:
+                yield from (events := Events(observed, self.thresholds[..., piece], counts)).true_terms()
         for name, values in systems.items():
             error = departure(values[..., piece], truth)
             terms = [error * error, error, np.abs(error)]
-            # Climatology has no anomaly, and so no correlation.
-            if normal is not None and name != CLIMATOLOGY:
+            if normal is not None:
                 predicted = departure(values[..., piece], normal)
-                terms += [predicted * observed, predicted * predicted]
+                # Climatology has no anomaly, and so no correlation.
+                terms += [predicted * observed, predicted * predicted] if name != CLIMATOLOGY else []
+                yield from events.terms(name, predicted, terms[0]) if events else ()
             yield from (((name, term), cells) for term, cells in zip(_ERROR_TERMS, terms, strict=False))
+        for name, own in members.items():
+            yield from ensemble_terms(name, departure(np.stack([one[..., piece] for one in own]), truth), counts)
 
     def _by_start(
         self, terms: Callable[[slice], Terms], shape: tuple[int, ...]
@@ -124,7 +155,7 @@ class ScoreSums:
         columns = (system, self.variable.name, *places, name, values[metric, lead, level, region])
         return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
 
-    def _metrics(self, binned: Mapping[tuple[str, str], np.ndarray]) -> Iterator[tuple[tuple[str, str], Scores]]:
+    def _metrics(self, binned: Mapping[tuple[str, str], np.ndarray]) -> Metrics:
         sums = {key: value.sum(axis=1) for key, value in binned.items()}
         rmse = {name: np.sqrt(total / sums["", "weight"]) for (name, term), total in sums.items() if term == "square"}
         for name in rmse:
@@ -134,8 +165,13 @@ class ScoreSums:
             yield (name, "bias"), sums[name, "error"] / sums["", "weight"]
             if (name, "product") in sums:
                 yield (name, "acc"), sums[name, "product"] / np.sqrt(sums[name, "predicted"] * sums["", "observed"])
+            if (name, "hits_high") in sums:
+                yield from event_metrics(name, sums)
             if name not in self.forecasters:
                 continue
+            yield from quantile_metrics(name, sums)
+            if self.forecasters[name] > 1:
+                yield from ensemble_metrics(name, self.forecasters[name], sums)
             yield (name, "missing_fraction"), sums[name, "missing"] / sums["", "known"]
             if (name, "change") in sums:
                 yield (name, "drift"), sums[name, "change"] / sums[name, "changed"]
@@ -160,6 +196,5 @@ def _intervals(*sums: Float[np.ndarray, "lead bin level region"]) -> Float[np.nd
     return np.array(found).transpose(2, 0, 3, 1)
 
 
-def difference(variable: Variable, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For an angle, the short way round."""
-    return (first - second + 180) % 360 - 180 if variable.angle else first - second
+def _present(values: Values) -> Counted:
+    return np.abs(values) < LARGEST_VALUE

@@ -1,6 +1,6 @@
 """Compares every system's stream of forecasts, and the baselines, with the truth in one pass."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,16 +13,20 @@ from graphcast_ocean.data.channels import Variable
 from graphcast_ocean.data.cycle import RELIABLE_YEARS
 from graphcast_ocean.data.sources import Region
 from graphcast_ocean.data.split import ticks_in
+from graphcast_ocean.errors import UserError
 from graphcast_ocean.evaluation.baselines import Baselines, Frames
 from graphcast_ocean.evaluation.bootstrap import FEWEST_STARTS
 from graphcast_ocean.evaluation.cases import Cases, shared_variables, spoken, true_record
 from graphcast_ocean.evaluation.contender import Block
+from graphcast_ocean.evaluation.ensembles import ensemble_mean
 from graphcast_ocean.evaluation.examples import Examples, surface_level
+from graphcast_ocean.evaluation.extremes import DEFAULT_TAIL
 from graphcast_ocean.evaluation.oceanbench.diagnostics import Diagnostics
 from graphcast_ocean.evaluation.regions import region_masks
 from graphcast_ocean.evaluation.runs import RunForecast
 from graphcast_ocean.evaluation.scores import ScoreSums
 from graphcast_ocean.evaluation.spectra import TRUTH, SpectrumSums
+from graphcast_ocean.evaluation.thresholds import local_thresholds
 from graphcast_ocean.evaluation.truth import Recent
 
 
@@ -37,24 +41,37 @@ class VariableSums:
         regions: list[str],
         area: Float[np.ndarray, "point region"],
         pictures: bool,
+        quantiles: bool,
+        thresholds: Float[np.ndarray, "2 channel point"] | None,
     ) -> None:
         record, variable = baselines.record, next(iter(known_as.values()))
         self.variable, self.known_as, self.cases, self.baselines = variable, known_as, cases, baselines
-        wet = record.domain.scored_mask(record.channels)[record.channels.span([variable])][: variable.level_count]
+        span, members = record.channels.span([variable]), {name: cases.systems[name].members for name in known_as}
+        wet = record.domain.scored_mask(record.channels)[span][: variable.level_count]
+        # An angle has no order, and so no extremes.
+        quantiles, limits = (
+            quantiles and not variable.angle,
+            None if variable.angle or thresholds is None else thresholds[:, span],
+        )
         self.level, self.points = surface_level(variable), record.domain.points
-        self.scores = ScoreSums(variable, list(known_as), cases.leads, len(cases.starts), wet, regions, area)
+        self.scores = ScoreSums(
+            variable, members, cases.leads, len(cases.starts), wet, regions, area, quantiles, limits
+        )
         self.spectra = SpectrumSums(self.points, wet[self.level] & (not variable.angle))
         self.examples = Examples(self.points, wet[self.level], cases.leads if pictures else ())
         self._truth = Recent(lambda ticks: variable.physical(record.read([variable], ticks, fill=False)))
         self._initial: tuple[Frames | None, Frames | None] = None, None
 
-    def add(self, own: slice, lead: int, known: Int[np.ndarray, "known"], blocks: Mapping[str, Block]) -> None:
+    def add(
+        self, own: slice, lead: int, known: Int[np.ndarray, "known"], blocks: Mapping[str, Sequence[Block]]
+    ) -> None:
         """`known` are the starts of the block whose truth the data has at this lead."""
         variable, starts = self.variable, self.cases.starts[own]
         if lead == self.cases.leads[0]:
             self._initial = self.baselines.initial(variable, starts)
         numbers = own.start + np.arange(len(starts))
-        forecasts = {name: self.points.pack(block(self.known_as[name])) for name, block in blocks.items()}
+        members = {name: [self.points.pack(block(self.known_as[name])) for block in blocks[name]] for name in blocks}
+        forecasts = {name: ensemble_mean(variable, values) for name, values in members.items()}
         if self._initial[0] is not None and not variable.angle:
             self.scores.add_drift(lead, numbers, forecasts, self._initial[0])
         if own.start == 0:
@@ -66,11 +83,12 @@ class VariableSums:
         truth, forecasts = np.stack(self._truth(ticks)), {name: values[chosen] for name, values in forecasts.items()}
         state, anomaly = (None if frames is None else frames[chosen] for frames in self._initial)
         baselines = self.baselines.forecasts(variable, state, anomaly, ticks, lead)
-        self.scores.add(lead, numbers[chosen], forecasts | baselines, truth)
+        ensembles = {name: [one[chosen] for one in values] for name, values in members.items() if len(values) > 1}
+        self.scores.add(lead, numbers[chosen], forecasts | baselines, ensembles, truth)
         if lead in self.examples.leads:
-            self.spectra.add(
-                lead, {name: values[:, self.level] for name, values in (forecasts | {TRUTH: truth}).items()}
-            )
+            # An ensemble's mean is smooth by design. Whether the model blurs shows in a member.
+            fields = forecasts | {name: values[0] for name, values in ensembles.items()} | {TRUTH: truth}
+            self.spectra.add(lead, {name: values[:, self.level] for name, values in fields.items()})
         if numbers[chosen][0] == 0:
             self.examples.add(lead, {TRUTH: truth[0, self.level]})
 
@@ -81,6 +99,7 @@ class Verification:
     variables: list[VariableSums]
     climate_is_reliable: bool
     diagnostics: Diagnostics | None
+    tail: float
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -96,12 +115,20 @@ class Verification:
 
 
 def verify(
-    cases: Cases, regions: dict[str, Region], diagnostics: Diagnostics | None = None, pictures: bool = True
+    cases: Cases,
+    regions: dict[str, Region],
+    diagnostics: Diagnostics | None = None,
+    pictures: bool = True,
+    tail: float = DEFAULT_TAIL,
 ) -> Verification:
     """Frames whose truth the data lacks are left out, for the forecasts and the baselines alike.
 
-    `pictures` are the spectra and maps, which only a report needs.
+    `pictures` are the spectra and maps, which only a report needs. A `tail` of zero leaves out the extremes.
     """
+    if not 0 <= tail < 0.5:
+        raise UserError(
+            f"The tail is a share of the time below one half, such as 0.1, or 0 for no extremes; not {tail}."
+        )
     shared, first = shared_variables(cases), next(iter(cases.systems.values()))
     variables = tuple(next(iter(known_as.values())) for known_as in shared)
     record = true_record(cases, variables)
@@ -110,7 +137,16 @@ def verify(
     area = (np.stack(list(masks.values()), axis=1) * points.area[:, None]).astype(np.float32)
     own_climatology = first.climatology(variables, points) if isinstance(first, RunForecast) else None
     baselines = Baselines(record, cases.starts, cases.leads, first.split.train, own_climatology)
-    sums = [VariableSums(known_as, cases, baselines, list(masks), area, pictures) for known_as in shared]
+    thresholds = local_thresholds(baselines, tail)
+    if tail and thresholds is None and baselines.climatology:
+        cases.notes.append(
+            f"The data has {len(baselines.past)} earlier frames, too few for thresholds at a tail of {tail:g}, "
+            "so there is no RMSE in the tails and no hit rate."
+        )
+    sums = [
+        VariableSums(known_as, cases, baselines, list(masks), area, pictures, tail > 0, thresholds)
+        for known_as in shared
+    ]
     left_out = 0
     for own, lead, blocks in cases.blocks():
         has_truth = record.has(variables, cases.starts[own] + lead * cases.clock.stride)
@@ -120,7 +156,7 @@ def verify(
         if diagnostics:
             diagnostics.add(own, lead, blocks)
     reliable = baselines.climatology is not None and baselines.climatology.years >= RELIABLE_YEARS
-    verification = Verification(cases, sums, reliable, diagnostics)
+    verification = Verification(cases, sums, reliable, diagnostics, tail)
     cases.notes[:0] = _missing_notes(verification.scores, sums[0].scores.regions[0])
     cases.notes.extend([*_data_notes(cases, left_out), *_baseline_notes(baselines)])
     for note in cases.notes:
@@ -165,7 +201,8 @@ def _baseline_notes(baselines: Baselines) -> list[str]:
     notes, climatology = [], baselines.climatology
     if climatology is None:
         notes.append(
-            "The data has no earlier frames to fit a climatology to, so there is no ACC and no climatological baseline."
+            "The data has no earlier frames to fit a climatology to, so there is no ACC, no climatological baseline "
+            "and no score of anomalies."
         )
     elif climatology.years < RELIABLE_YEARS:
         notes.append(

@@ -13,8 +13,8 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from graphcast_ocean.evaluation.contender import LARGEST_VALUE
-from graphcast_ocean.evaluation.scores import difference
 from graphcast_ocean.evaluation.spectra import TRUTH
+from graphcast_ocean.evaluation.terms import difference
 from graphcast_ocean.geometry.grid import Grid
 from graphcast_ocean.geometry.relief import ocean_depth
 from graphcast_ocean.geometry.sphere import wrapped

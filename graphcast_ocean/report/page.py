@@ -16,7 +16,9 @@ from graphcast_ocean.report.charts import score_charts, training_charts
 from graphcast_ocean.report.sections import Section, system_name
 from graphcast_ocean.report.style import level_name, lines, units
 from graphcast_ocean.report.tables import oceanbench_table, rmse_table, scorecards
+from graphcast_ocean.report.tails import ensemble_charts, extreme_charts
 from graphcast_ocean.report.verdict import verdict
+from graphcast_ocean.report.weights import weight_maps
 
 _OCEANBENCH = "oceanbench.csv"
 
@@ -75,6 +77,12 @@ def _page(sections: Sequence[Section], title: str) -> str:
         outline=maps.map_outline(points.grid, points.wet) | {"frame": maps.FRAME},
         runs=[name for name, history in histories.items() if len(history)],
         training=training_charts(histories, forecasters),
+        weights={
+            name: found
+            for name, own in cases.systems.items()
+            if own.folder and (found := weight_maps(own.folder, cases.grid))
+        },
+        ensembles=sections[0].ensembles,
     )
 
 
@@ -92,6 +100,7 @@ def _section(section: Section) -> dict[str, Any]:
         "units": units(variable),
         "verdict": verdict(section),
         "charts": score_charts(section),
+        "further": {"Extremes": extreme_charts(section), "Ensemble": ensemble_charts(section)},
         "rmse": rmse_table(section),
         "level": level_name(variable, section.sums.level),
         "maps": maps.map_frames(section),

@@ -5,6 +5,7 @@ from functools import cached_property
 import pandas as pd
 
 from graphcast_ocean.evaluation.baselines import BASELINES, PERSISTENCE
+from graphcast_ocean.evaluation.ensembles import rank_metric
 from graphcast_ocean.evaluation.verification import VariableSums, Verification
 
 
@@ -19,6 +20,7 @@ class Section:
     def __init__(self, verification: Verification, sums: VariableSums) -> None:
         self.verification, self.sums, self.variable = verification, sums, sums.variable
         self.forecasters, self.whole = list(verification.cases.systems), sums.scores.regions[0]
+        self.ensembles = {name: size for name, size in sums.scores.forecasters.items() if size > 1}
         self.by_level = verification.scores[verification.scores.variable == self.variable.name]
         pooled = sums.scores.table(pool_levels=True) if len(self.variable.levels) > 1 else self.by_level
         self._pooled = dict(iter(pooled[pooled.region == self.whole].groupby("metric")))
@@ -39,6 +41,11 @@ class Section:
         """Over all leads."""
         baselines = self.rmse.drop(columns=self.forecasters)
         return None if baselines.columns.empty else str(baselines.mean().idxmin())
+
+    def ranks(self, system: str) -> pd.DataFrame:
+        """Leads by the ranks of the truth among an ensemble's members, as multiples of the even share."""
+        ranks = range(self.ensembles[system] + 1)
+        return len(ranks) * pd.DataFrame({rank: self.by_lead(rank_metric(rank))[system] for rank in ranks})
 
     def top_rmse(self, system: str, lead: int) -> float:
         """At the level of the spectra and the maps."""

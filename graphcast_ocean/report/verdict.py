@@ -12,6 +12,7 @@ from graphcast_ocean.report.sections import Section, system_name
 
 Outcome = Literal["wins", "mixed", "loses"]
 _BLURRED, _NOISY = 0.7, 2.0
+_CALIBRATED = 0.8, 1.2
 # Of the squared error. Where the truth is smooth, a trace of noise is many times its power and still harmless.
 _HARMFUL_NOISE = 0.1
 
@@ -79,6 +80,15 @@ def _remarks(section: Section, name: str) -> list[str]:
     remarks, who = [], _opening(spoken(name))
     if (missing := section.by_lead("missing_fraction")[name].max()) > 0:
         remarks.append(f"{who} has no value over up to {100 * missing:.3g}% of the wet area.")
+    if name in (ratio := section.by_lead("spread_skill")):
+        low, high, own = *_CALIBRATED, ratio[name].dropna()
+        span = " to ".join(dict.fromkeys(f"{value:.2f}" for value in (own.min(), own.max())))
+        faults = [
+            f"{fault} at {_leads(own.index[where])}"
+            for fault, where in (("overconfident", own < low), ("too wide", own > high))
+            if where.any()
+        ]
+        remarks.append(f"{who} has a spread of {span} times its error: {' and '.join(faults) or 'about right'}.")
     if section.spectra:
         lead, power = max(section.spectra.items())
         # Waves of up to four cells.

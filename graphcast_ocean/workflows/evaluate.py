@@ -12,6 +12,7 @@ from graphcast_ocean.data.opening import Data
 from graphcast_ocean.data.split import Period
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.evaluation.cases import MODEL
+from graphcast_ocean.evaluation.extremes import DEFAULT_TAIL
 from graphcast_ocean.evaluation.locations import path_of
 from graphcast_ocean.evaluation.oceanbench.diagnostics import diagnostics_for
 from graphcast_ocean.evaluation.regions import parse_regions
@@ -36,6 +37,7 @@ def evaluate(
     every: int = 1,
     parent: Data | None = None,
     regions: Sequence[str] = (),
+    tail: float = DEFAULT_TAIL,
     oceanbench: bool = True,
 ) -> pd.DataFrame:
     """Writes report.html, scores.csv and spectra.csv into `out`, and returns the scores.
@@ -43,6 +45,7 @@ def evaluate(
     `subject` is a run or a forecast, a list of them, or a dict of them by name. A run is scored on its own data's test
     period unless `data` or `period` say otherwise, from `every` so many starts. `period` is "train", "validation",
     "test", or the first and last time. Each of `regions` is a known name or "NAME=SOUTH,NORTH,WEST,EAST".
+    An extreme is what a cell exceeded in the share `tail` of the training period; 0 scores no extremes.
     Daily ocean forecasts also get oceanbench.csv, unless `oceanbench` is false.
     """
     if is_url(str(out)):
@@ -51,7 +54,7 @@ def evaluate(
         raise UserError(f"{blocking[0]} is a file; the report needs a folder.")
     subjects, boxes = named(subject), parse_regions(regions)
     cases = cases_of(subjects, data, steps, period, every, parent)
-    verification = verify(cases, boxes, diagnostics_for(cases) if oceanbench else None)
+    verification = verify(cases, boxes, diagnostics_for(cases) if oceanbench else None, tail=tail)
     sections = [Section(verification, sums) for sums in verification.variables]
     title = (path_of(subjects[MODEL]) or Path("Forecast")).name if list(subjects) == [MODEL] else ", ".join(subjects)
     write_report(sections, title, Path(out))

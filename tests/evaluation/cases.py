@@ -22,6 +22,10 @@ def noisy(size, seed=1):
     return lambda truth: truth.map(lambda own: own + random.normal(0, size, own.shape).astype("f4"), keep_attrs=True)
 
 
+def ensemble_of(forecast, members, spread):
+    return noisy(spread)(forecast.expand_dims(member=members, axis=2))
+
+
 def remembering(times, memory=0.7, **options):
     """A series in which each frame keeps a share of the anomaly before it."""
     data = series(times, **options)

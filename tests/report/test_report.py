@@ -11,7 +11,8 @@ from playwright.sync_api import sync_playwright
 from scipy import ndimage
 
 import graphcast_ocean as gco
-from tests.evaluation.cases import forecast_of, noisy, remembering
+from graphcast_ocean.report.weights import weight_maps
+from tests.evaluation.cases import ensemble_of, forecast_of, noisy, remembering
 from tests.helpers import series
 
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
@@ -20,12 +21,16 @@ FORMULA, MARKUP = "=1+1", '</title><img src=x onerror="document.title=1">$x_$ �
 
 @pytest.fixture(scope="module")
 def report(ocean, ocean_model, tmp_path_factory):
-    """A run beside a forecast whose error grows with the lead, and which loses the north at the last one."""
+    """A run with loss weights, and an ensemble whose error grows with lead and which lacks the north at the last."""
     folder, truth = tmp_path_factory.mktemp("report"), ocean[["thetao", "zos"]]
     other = forecast_of(truth, range(45, 55), 3, lambda truth: truth + 0.001 * truth.lead**2)
     other = other.where((other.lead < 3) | (other.lat < 40)).transpose("init_time", "lead", ...)
+    other = other + xr.DataArray([-1e-4, 1e-4], dims="member")
+    run = shutil.copytree(ocean_model.folder, tmp_path_factory.mktemp("weighted") / "run")
+    weights = 0 * truth.isel(time=0, drop=True) + 1 + 0.5 * np.sign(truth.lat)
+    weights.isel(lat=slice(None, None, -1)).drop_encoding().to_netcdf(run / "weight_maps.nc")
     gco.evaluate(
-        {MARKUP: ocean_model, FORMULA: other}, folder, ocean, period=("1993-02", "1993-03"), regions=["@box=0,60,0,90"]
+        {MARKUP: run, FORMULA: other}, folder, ocean, period=("1993-02", "1993-03"), regions=["@box=0,60,0,90"]
     )
     return folder
 
@@ -51,6 +56,8 @@ def test_the_page_needs_no_other_file_and_shows_names_as_text(page, report):
     assert page.title().startswith(MARKUP) and MARKUP in page.locator("h1").inner_text()
     titles = " ".join(page.locator(".charts b").all_inner_texts())
     for chart in ("RMSE (°C)", "less that of", "RMSE by level", "Power spectrum", "Drift", "Validation loss"):
+        assert chart in titles
+    for chart in ("quantile error of anomalies", "tails", "SEDI", "CRPS (m)", "Spread", f"histogram of {FORMULA}"):
         assert chart in titles
     assert "Mixed-layer" not in page.content() and "Zonal geostrophic current" in page.content()
 
@@ -83,6 +90,26 @@ def test_the_scorecard_shows_the_scores_of_the_chosen_region(page, report):
     skill = scores.loc["'@box", "zos", f"skill_vs_{MARKUP}"].value
     shown = [float(text.replace("−", "-")) for text in card.locator("tr").last.locator("td").all_inner_texts()]
     np.testing.assert_allclose(shown, -100 * skill, atol=0.5)
+
+
+def test_the_loss_weights_are_mapped_the_right_way_up(page):
+    captions = page.locator(".weight figcaption").all_inner_texts()
+    assert [caption.split()[0] for caption in captions] == ["thetao"] * 3 + ["zos"] and captions[0].endswith("m")
+    pixels = np.array(Image.open(io.BytesIO(page.locator(".weight .map").last.screenshot())).convert("RGB"), int)
+    north, south = (half.mean() for half in np.array_split(pixels[..., 0] - pixels[..., 2], 2))
+    assert north > 10 and south < -10
+
+
+def test_damaged_loss_weights_cost_only_their_maps(ocean_model, tmp_path, messages):
+    (tmp_path / "weight_maps.nc").write_text("cut short")
+    assert weight_maps(tmp_path, ocean_model.run.domain.points.grid) is None and "cannot be read" in messages.text
+
+
+def test_the_verdict_says_when_an_ensemble_is_overconfident(tmp_path, messages):
+    data = series(12, lat=np.arange(20.0), lon=np.arange(30.0))
+    forecast = ensemble_of(0 * forecast_of(data, range(8), 2), 4, 1)
+    gco.evaluate(10 + forecast / forecast.lead**2, tmp_path, data)
+    assert "times its error: overconfident at lead 2." in messages.text
 
 
 def test_the_page_fits_a_telephone(page):

@@ -1,7 +1,7 @@
 """OceanBench's table for each system: RMSD of the state, of the mixed layer and of geostrophy, and particle drift."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
 
 import jax
@@ -17,6 +17,7 @@ from graphcast_ocean.data.task import TaskSettings, variable_of
 from graphcast_ocean.data.timeline import DAY, Step, Ticks
 from graphcast_ocean.evaluation.cases import Cases, spoken, true_field
 from graphcast_ocean.evaluation.contender import OCEAN_NAMES, Block, ocean_name, read_maps
+from graphcast_ocean.evaluation.ensembles import ensemble_mean
 from graphcast_ocean.evaluation.oceanbench.geostrophy import Geostrophy
 from graphcast_ocean.evaluation.oceanbench.mixed_layer import DEEPEST, MixedLayer
 from graphcast_ocean.evaluation.oceanbench.particles import Particles, Positions, separation_km
@@ -70,7 +71,7 @@ class Diagnostics:
         )
         """By system, variable, metric and lead: the total over starts, and their number."""
 
-    def add(self, own: slice, lead: int, blocks: Mapping[str, Block]) -> None:
+    def add(self, own: slice, lead: int, blocks: Mapping[str, Sequence[Block]]) -> None:
         clock = self.cases.clock
         ticks = self.cases.starts[own] + lead * clock.stride
         timelines = [self.cases.truth.fields[variable.name].timeline for variable in self.truth.values()]
@@ -88,7 +89,7 @@ class Diagnostics:
                     self._add_drift(name, int(start), lead, forecast, truth)
 
     def _read_truth(self, ticks: Ticks) -> Iterable[Frame]:
-        for frame in self._frames(self.truth, partial(self._true_maps, ticks), range(len(ticks))):
+        for frame in self._frames(self.truth, [partial(self._true_maps, ticks)], range(len(ticks))):
             # A centred difference has a value on an island of one cell.
             for current in frame.keys() & {EASTWARD, NORTHWARD}:
                 frame[current] = np.where(np.isnan(frame["zos"]), np.nan, frame[current])
@@ -100,14 +101,17 @@ class Diagnostics:
         levels = field.levels.find(variable.levels) if field.levels else ONLY
         return read_maps(field, field.timeline.find(ticks, self.cases.clock.unit), levels, self.cases.grid)
 
-    def _frames(self, variables: Mapping[str, Variable], block: Block, starts: Iterable[int]) -> Iterable[Frame]:
+    def _frames(
+        self, variables: Mapping[str, Variable], members: Sequence[Block], starts: Iterable[int]
+    ) -> Iterable[Frame]:
         """Every quantity that follows from these variables, for each of some starts of a block."""
         column = _mixed_layer_depths(variables)
         maps, picks = {}, {}
         for short in (short for short in OCEAN_NAMES if short in variables):
             nearest = nearest_levels(variables[short])
             levels = sorted({*nearest, *(column if short in ("thetao", "so") else ())})
-            maps[short] = block(variables[short].replace(levels=tuple(levels)))
+            wanted = variables[short].replace(levels=tuple(levels))
+            maps[short] = ensemble_mean(wanted, [block(wanted) for block in members])
             picks[short] = np.searchsorted(levels, nearest) if levels else ONLY
         for start in starts:
             frame = {short: values[start, picks[short]] for short, values in maps.items()}

@@ -18,6 +18,7 @@ _METRES_PER_DEGREE, _KM_PER_DEGREE = 60 * 1852.0, 111.0
 Positions = Float[Array, "2 particle"]
 """Degrees north, and degrees east of the grid's first column. NaN once a particle has left the grid."""
 Currents = Float[Array, "2 lat lon"]
+_Stage = tuple[Positions, Positions, Positions]
 
 
 class Particles:
@@ -89,7 +90,7 @@ def _advected(
         u, v = both_days[:2] + (both_days[2:] - both_days[:2]) * hour / _HOURS
         return jnp.stack([v, u / jnp.cos(jnp.deg2rad(at[0]))])
 
-    def stage(carry: tuple[Positions, ...], step: tuple[Array, ...]) -> tuple[tuple[Positions, ...], None]:
+    def stage(carry: _Stage, step: tuple[Array, Array, Array]) -> tuple[_Stage, None]:
         (at, slope, moved), (hour, ahead, weight) = carry, step
         slope = degrees_an_hour(at + ahead * slope, hour + ahead)
         return (at, slope, moved + weight * slope), None
