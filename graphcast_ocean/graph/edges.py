@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from graphcast_ocean.geometry.grid import Points
 from graphcast_ocean.graph.coastal import pairs_through_water
-from graphcast_ocean.mesh.locate import locate
+from graphcast_ocean.mesh.locate import ON_A_SIDE, locate
 from graphcast_ocean.mesh.mesh import Mesh, outside_mesh
 from graphcast_ocean.settings import Settings
 
@@ -76,7 +76,7 @@ def _encoder_pairs(
 
 def _decoder_faces(mesh: Mesh, points: Points, deepmind_ties: bool) -> Int[np.ndarray, "point"]:
     faces, margins = locate(points.vectors, mesh.vectors[mesh.faces])
-    if (outside := np.flatnonzero(margins < -1e-8)).size:
+    if (outside := np.flatnonzero(margins < -ON_A_SIDE)).size:
         raise outside_mesh(points, outside)
     if deepmind_ties:
         import trimesh

@@ -11,6 +11,8 @@ from graphcast_ocean.geometry.grid import Points
 from graphcast_ocean.geometry.paths import are_within, neighbours, waypoints
 from graphcast_ocean.geometry.sphere import EARTH_RADIUS_KM
 from graphcast_ocean.geometry.water import Waterways
+from graphcast_ocean.mesh.icosahedral import icosahedral_mesh, refinement_of
+from graphcast_ocean.mesh.locate import ON_A_SIDE, locate
 from graphcast_ocean.mesh.mesh import Mesh, outside_mesh, renumbered
 from graphcast_ocean.mesh.reach import Reach
 
@@ -20,15 +22,26 @@ _MOST_MISSED = 0.9
 
 def fitted(mesh: Mesh, points: Points) -> Mesh:
     """The mesh with a node near every wet point of a data set. It opens no passage that the mesh has closed."""
-    reach = Reach.of(mesh, Waterways(points))
-    missed = reach.unserved(np.arange(len(points)))
+    reach = Reach.of(mesh, Waterways(points)) if mesh.follows_coast else None
+    missed = reach.unserved(np.arange(len(points))) if reach else _outside_icosahedral(mesh, points)
     if len(missed) > _MOST_MISSED * len(points):
         raise outside_mesh(points, missed)
     if not missed.size:
         return mesh
-    result = _completed(reach, missed, first_to_link=len(mesh))
+    if reach:
+        result = _completed(reach, missed, first_to_link=len(mesh))
+    else:
+        waters = [points] if mesh.water is None else [mesh.water, points]
+        result = replace(icosahedral_mesh(refinement_of(mesh), *waters), water=mesh.water)
     log.info(f"Added {len(result) - len(mesh):,} mesh nodes for {len(missed):,} wet points that the mesh misses.")
     return result
+
+
+def _outside_icosahedral(mesh: Mesh, points: Points) -> Int[np.ndarray, "missed"]:
+    is_whole = len(mesh.faces) == 2 * len(mesh) - 4
+    if is_whole or mesh.water is points:
+        return np.empty(0, int)
+    return np.flatnonzero(locate(points.vectors, mesh.vectors[mesh.faces])[1] < -ON_A_SIDE)
 
 
 def with_narrows(mesh: Mesh, water: Points) -> Mesh:
@@ -82,7 +95,12 @@ def _links(reach: Reach, first_to_link: int) -> tuple[Int[np.ndarray, "link 2"],
     found = neighbours(water.graph, sources)
     pairs = by_offset[first][np.searchsorted(sources, found.pairs)]
     short = mesh.graph(mesh.short_edges)
-    needed = np.flatnonzero(pairs.max(axis=1) >= first_to_link)
+    # Away from the edge of the triangles, they lead wherever the water does.
+    edge = KDTree(mesh.vectors[mesh.shore])
+    farthest = found.lengths.max(initial=0) + 2 * water.cell_km + mesh.sizes.max()
+    inset = EARTH_RADIUS_KM * edge.query(mesh.vectors, distance_upper_bound=farthest / EARTH_RADIUS_KM)[0]
+    is_by_edge = inset[pairs].min(axis=1) <= mesh.lengths_km(pairs) + mesh.sizes[pairs].max(axis=1)
+    needed = np.flatnonzero(is_by_edge & (pairs.max(axis=1) >= first_to_link))
     if needed.size:
         needed = needed[short[pairs[needed, 0], pairs[needed, 1]] == 0]
     limits = 2 * (found.lengths[needed] + mesh.sizes[pairs[needed]].max(axis=1))

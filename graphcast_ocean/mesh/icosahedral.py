@@ -5,7 +5,7 @@ from jaxtyping import Bool, Float, Int
 from scipy.spatial import ConvexHull, KDTree
 
 from graphcast_ocean.geometry.grid import Points
-from graphcast_ocean.geometry.sphere import lat_lon, normalised, unit_vectors
+from graphcast_ocean.geometry.sphere import KM_PER_DEGREE, lat_lon, normalised, unit_vectors
 from graphcast_ocean.mesh.locate import locate
 from graphcast_ocean.mesh.mesh import Mesh, check_node_count, chords, compact_mesh, unique_sides
 
@@ -13,23 +13,28 @@ from graphcast_ocean.mesh.mesh import Mesh, check_node_count, chords, compact_me
 MEAN_SIDE = 69.2
 
 
-def icosahedral_mesh(refinement: int, wet: Points | None = None) -> Mesh:
-    """The multi-mesh. With `wet`, only the nodes connected to a wet point and the triangles that touch them."""
-    share = 1 if wet is None else wet.area.sum() / (4 * np.pi)
+def icosahedral_mesh(refinement: int, *waters: Points) -> Mesh:
+    """The multi-mesh. With `waters`, only the nodes connected to a wet point and the triangles that touch them."""
+    share = max((wet.area.sum() / (4 * np.pi) for wet in waters), default=1)
     check_node_count(10 * 4**refinement * share, f"mesh.refinement = {refinement}")
     vectors, faces = _icosahedron()
     long_edges = [np.empty((0, 2), int)]
-    wet_tree = None if wet is None else KDTree(wet.vectors, balanced_tree=False)
+    trees = [(KDTree(wet.vectors, balanced_tree=False), np.deg2rad(wet.grid.spacing)) for wet in waters]
     for _ in range(refinement):
-        if wet is not None:
-            faces = faces[_within_reach(vectors, faces, wet_tree, np.deg2rad(wet.grid.spacing))]
+        if waters:
+            faces = faces[np.any([_within_reach(vectors, faces, *tree) for tree in trees], axis=0)]
         sides, side_of = unique_sides(faces)
         long_edges.append(sides)
         faces = _split(faces, len(vectors) + side_of)
         vectors = np.concatenate([vectors, normalised(vectors[sides].sum(axis=1))])
-    if wet is not None:
-        faces = faces[_connected_nodes(vectors, faces, wet)[faces].any(axis=1)]
+    if waters:
+        is_connected = np.any([_connected_nodes(vectors, faces, wet) for wet in waters], axis=0)
+        faces = faces[is_connected[faces].any(axis=1)]
     return compact_mesh(vectors, faces, np.concatenate(long_edges))
+
+
+def refinement_of(mesh: Mesh) -> int:
+    return round(np.log2(MEAN_SIDE * KM_PER_DEGREE / mesh.lengths_km(mesh.sides).mean()))
 
 
 def _icosahedron() -> tuple[Float[np.ndarray, "12 3"], Int[np.ndarray, "20 3"]]:

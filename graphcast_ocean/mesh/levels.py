@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import dijkstra
 from graphcast_ocean.geometry.paths import neighbours, symmetric_graph, waypoints
 from graphcast_ocean.geometry.water import Waterways
 from graphcast_ocean.mesh.cover import LINK_DETOUR
-from graphcast_ocean.mesh.mesh import Mesh, boundary_nodes
+from graphcast_ocean.mesh.mesh import Mesh
 from graphcast_ocean.mesh.reach import Reach
 
 # The way along the mesh under a long-range edge is at most this many times its length.
@@ -51,7 +51,7 @@ def levels(mesh: Mesh) -> Iterator[tuple[Int[np.ndarray, "member"], Int[np.ndarr
 
 def _offshore_first(mesh: Mesh, graph: csr_array) -> Int[np.ndarray, "node"]:
     """Hubs in the open sea have the most straight ways to others."""
-    shore = np.union1d(boundary_nodes(mesh.faces), np.flatnonzero(mesh.is_added))
+    shore = mesh.shore
     distance = dijkstra(graph, indices=shore, min_only=True) if shore.size else np.zeros(len(mesh))
     return np.argsort(-distance, kind="stable")
 

@@ -10,6 +10,8 @@ from graphcast_ocean.geometry.sphere import normalised
 # which no side runs, settles those by a rule that depends neither on rounding nor on the numbering of the mesh.
 _NUDGE = 1e-9 * np.array([0.3617, 0.5903, 0.7216])
 _BLOCK = 1 << 15
+# A point that the nudge takes no further than this out of a triangle is still in it.
+ON_A_SIDE = 1e-8
 
 
 def locate(

@@ -47,6 +47,11 @@ class Mesh:
         """Nodes in no triangle, which stand on wet points that the triangles miss."""
         return np.bincount(self.faces.ravel(), minlength=len(self)) == 0
 
+    @property
+    def shore(self) -> Int[np.ndarray, "shore"]:
+        """Nodes that triangles do not surround."""
+        return np.union1d(boundary_nodes(self.faces), np.flatnonzero(self.is_added))
+
     @cached_property
     def vectors(self) -> Float[np.ndarray, "node 3"]:
         return unit_vectors(self.lat, self.lon)

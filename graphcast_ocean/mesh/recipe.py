@@ -103,10 +103,11 @@ class MeshSettings(Settings):
     def build(self, points: Points | None = None) -> Mesh:
         """The mesh; given the wet points of a data set, one that serves every one of them."""
         made, has_own_levels = self._made(points)
-        mesh = fitted(made, points) if points is not None and made.follows_coast else made
+        mesh = made if points is None else fitted(made, points)
         wanted = self.long_range
         if wanted is None and has_own_levels:
-            if len(mesh) == len(made):
+            # An icosahedral mesh that has grown comes with its levels.
+            if mesh is made or (not mesh.follows_coast and len(made.long_edges)):
                 return mesh
             wanted = len(made.long_edges) > 0
         return replace(mesh, long_edges=mesh.long_edges[:0] if wanted is False else long_range_edges(mesh))
@@ -133,4 +134,4 @@ class MeshSettings(Settings):
             return coastline_mesh(recipe, water), False
         water = only_seas(water, self.seas)
         whole = not self.masked or (water.wet.all() and water.grid.is_global)
-        return replace(icosahedral_mesh(recipe.refinement or 0, None if whole else water), water=water), True
+        return replace(icosahedral_mesh(recipe.refinement or 0, *([] if whole else [water])), water=water), True

@@ -4,7 +4,7 @@ import numpy as np
 
 from graphcast_ocean.geometry.grid import Points
 from graphcast_ocean.geometry.water import Waterways
-from graphcast_ocean.mesh.locate import locate
+from graphcast_ocean.mesh.locate import ON_A_SIDE, locate
 from graphcast_ocean.mesh.mesh import Mesh
 from graphcast_ocean.mesh.quality import basins, describe_basins, hop_diameter, position, size_ratios, smallest_angles
 from graphcast_ocean.mesh.reach import Reach
@@ -51,7 +51,7 @@ def _basins(mesh: Mesh) -> str:
 
 
 def _coverage(mesh: Mesh, water: Points) -> str:
-    inside = locate(water.vectors, mesh.vectors[mesh.faces])[1] >= -1e-8
+    inside = locate(water.vectors, mesh.vectors[mesh.faces])[1] >= -ON_A_SIDE
     text = f"{inside.mean():.2%} of {len(water):,} wet points are in a triangle"
     if not mesh.follows_coast:
         return text

@@ -2,25 +2,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.spatial import KDTree
 
 from graphcast_ocean import UserError
 from graphcast_ocean.graph.edges import EdgeRules, connect
 from graphcast_ocean.mesh.cover import fitted
 from graphcast_ocean.mesh.ugrid import save_mesh
 from tests.mesh import oracles
-from tests.mesh.seas import box, build, random_sea, world
-
-
-def served_edges(mesh, points):
-    encoder, _, decoder = edges = connect(mesh, points, EdgeRules())
-    np.testing.assert_array_equal(decoder.receivers, np.arange(len(points)).repeat(3))
-    assert set(encoder.senders) == set(range(len(points)))
-    local = mesh.sizes[KDTree(mesh.vectors).query(points.vectors)[1]]
-    assert (oracles.km(mesh, decoder.senders, points, decoder.receivers) <= 2.001 * local.repeat(3)).all()
-    assert oracles.detours(points, mesh, encoder.receivers, points, encoder.senders).max() <= 1
-    assert oracles.detours(points, mesh, decoder.senders, points, decoder.receivers).max() <= 1
-    return edges
+from tests.mesh.seas import box, build, random_sea, served_edges, world
 
 
 @settings(max_examples=12)
@@ -55,12 +43,21 @@ def test_a_mesh_from_another_coast_gains_nodes_for_what_it_misses(tmp_path, mess
         connect(small, data, EdgeRules())
     mesh = build(data, file=str(tmp_path / "small.nc"))
     served_edges(mesh, data)
-    assert f"Added {len(mesh) - len(small)} mesh nodes" in messages.text and mesh.is_added.sum() == len(mesh) - len(
-        small
-    )
+    added = len(mesh) - len(small)
+    assert f"Added {added} mesh nodes" in messages.text and mesh.is_added.sum() == added
     assert oracles.way_km(mesh, mesh.edges, (0, 1), (0, 16.5)) < 2000
     assert oracles.way_km(mesh, mesh.edges, (0, 1), (0, 19.5)) == np.inf
     assert mesh.is_added[mesh.long_edges].any() and fitted(mesh, data) is mesh
+
+
+@pytest.mark.parametrize("long_range", [None, False])
+def test_a_masked_icosahedron_from_another_coast_grows_over_what_it_misses(tmp_path, messages, long_range):
+    small = build(box(lambda lat, lon: lon < 8, 0.5), refinement=6, long_range=long_range)
+    save_mesh(small, tmp_path / "small.nc")
+    mesh = build(data := box(lambda lat, lon: lon > 4, 0.5), file=str(tmp_path / "small.nc"))
+    assert set(connect(mesh, data, EdgeRules()).encoder.senders) == set(range(len(data)))
+    assert f"Added {len(mesh) - len(small)} mesh nodes" in messages.text
+    np.testing.assert_array_equal(mesh.edges, build(box(spacing=0.5), refinement=6, long_range=long_range).edges)
 
 
 def test_an_isthmus_that_the_mesh_and_the_data_place_differently_stays_closed():
@@ -73,6 +70,7 @@ def test_an_isthmus_that_the_mesh_and_the_data_place_differently_stays_closed():
     assert (is_western[decoder.senders] == (data.lon[decoder.receivers] < 10)).all()
 
 
-def test_a_mesh_of_another_region_is_refused():
+@pytest.mark.parametrize("recipe", [{"size": 200}, {"refinement": 5}])
+def test_a_mesh_of_another_region_is_refused(recipe):
     with pytest.raises(UserError, match="outside the mesh"):
-        fitted(build(box(spacing=1), size=200), world(6))
+        fitted(build(box(spacing=1), **recipe), world(6))

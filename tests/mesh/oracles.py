@@ -29,8 +29,18 @@ def node_at(mesh, position):
     return distances.argmin(), distances.min()
 
 
+def distinct(pairs):
+    """Each pair once, whichever way round, and how often it occurs."""
+    keys, counts = np.unique(np.sort(pairs).astype(np.int64) @ [2**32, 1], return_counts=True)
+    return np.stack(np.divmod(keys, 2**32), axis=1), counts
+
+
+def sides_and_uses(mesh):
+    return distinct(mesh.faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2))
+
+
 def triangle_sides(mesh):
-    return np.unique(np.sort(mesh.faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)), axis=0)
+    return sides_and_uses(mesh)[0]
 
 
 def graph_of(mesh, pairs):
@@ -72,17 +82,48 @@ def water_graph(points):
         pairs.append(np.c_[np.arange(len(points)), number[rows, columns]][is_open])
     for pole in (np.flatnonzero(points.lat == lat) for lat in (-90, 90)):
         pairs.append(np.c_[pole[:-1], pole[1:]])
-    pairs = np.unique(np.sort(np.concatenate(pairs)), axis=0)
-    return graph_of(points, np.concatenate([pairs, pairs[:, ::-1]]))
+    graph = graph_of(points, distinct(np.concatenate(pairs))[0])
+    # Points at a pole coincide, and a length of zero would be no edge.
+    graph.data += 1e-9
+    return graph + graph.T
+
+
+def straight_ways(water, graph, starts, ends):
+    """The length of the king's moves along a straight line on the map; infinite if they meet land."""
+    number = np.full(water.grid.shape, -1)
+    number[water.rows, water.columns] = np.arange(len(water))
+    width, north, east = number.shape[1], *(axis[ends] - axis[starts] for axis in (water.rows, water.columns))
+    east = (east + width // 2) % width - width // 2 if water.grid.is_periodic else east
+    moves, ways, here = np.maximum(np.abs(north), np.abs(east)), np.zeros(len(starts)), starts.copy()
+    going, move = np.flatnonzero(moves), 0
+    while going.size:
+        move += 1
+        rows = water.rows[starts[going]] + np.rint(north[going] * move / moves[going]).astype(int)
+        columns = water.columns[starts[going]] + np.rint(east[going] * move / moves[going]).astype(int)
+        there = number[rows, columns % width]
+        lengths = np.where(there < 0, 0, graph[here[going], there])
+        ways[going], here[going] = np.where(lengths > 0, ways[going] + lengths, np.inf), there
+        going = going[(lengths > 0) & (moves[going] > move)]
+    return ways
 
 
 def detours(water, first, at, second, to):
-    """The way through the water of each edge over what is allowed: twice its length and two cells."""
+    """A way through the water for each edge over what is allowed: twice its length and two cells.
+
+    It is over 1 only if the shortest way is too long as well.
+    """
     tree, graph = KDTree(water.vectors), water_graph(water)
-    starts, ends = tree.query(first.vectors[at])[1], tree.query(second.vectors[to])[1]
+    moorings = [tree.query(side.vectors)[1] if side is not water else np.arange(len(water)) for side in (first, second)]
+    starts, ends = moorings[0][at], moorings[1][to]
     allowed = 2 * km(first, at, second, to) + 2 * water.grid.spacing * 111.2
-    ways = km(first, at, water, starts) + km(second, to, water, ends)
-    order = np.argsort(starts, kind="stable")
-    for edges in np.split(order, np.flatnonzero(np.diff(starts[order])) + 1):
-        ways[edges] += dijkstra(graph, indices=starts[edges[0]], limit=2 * allowed[edges].max())[ends[edges]]
-    return ways / allowed
+    offsets = km(first, slice(None), water, moorings[0])[at] + km(second, slice(None), water, moorings[1])[to]
+    ways = straight_ways(water, graph, starts, ends)
+    bent = np.flatnonzero(offsets + ways > allowed)
+    bent = bent[np.lexsort((allowed[bent], starts[bent]))]
+    sources, firsts, counts = np.unique(starts[bent], return_index=True, return_counts=True)
+    by_reach = np.argsort(allowed[bent[firsts + counts - 1]])
+    for batch in np.array_split(sources[by_reach], len(sources) // 16 + 1) if bent.size else ():
+        batch, edges = np.sort(batch), bent[np.isin(starts[bent], batch)]
+        found = dijkstra(graph, indices=batch, limit=allowed[edges].max())
+        ways[edges] = found[np.searchsorted(batch, starts[edges]), ends[edges]]
+    return (offsets + ways) / allowed

@@ -1,11 +1,14 @@
-"""Small made-up seas."""
+"""Small made-up seas, and what a mesh owes to any sea."""
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 from graphcast_ocean.geometry.grid import Grid, Points
 from graphcast_ocean.geometry.relief import ocean_depth
+from graphcast_ocean.graph.edges import EdgeRules, connect
 from graphcast_ocean.mesh.recipe import MeshSettings
+from tests.mesh import oracles
 
 
 def build(points=None, **recipe):
@@ -31,3 +34,14 @@ def random_sea(seed):
         random.normal(size=grid.shape), random.choice([0.7, 1.5]), mode=("nearest", "wrap")
     )
     return Points(grid, relief > np.quantile(relief, random.uniform(0.25, 0.5)))
+
+
+def served_edges(mesh, points):
+    encoder, _, decoder = edges = connect(mesh, points, EdgeRules())
+    np.testing.assert_array_equal(decoder.receivers, np.arange(len(points)).repeat(3))
+    assert set(encoder.senders) == set(range(len(points)))
+    local = mesh.sizes[KDTree(mesh.vectors).query(points.vectors)[1]]
+    assert (oracles.km(mesh, decoder.senders, points, decoder.receivers) <= 2.001 * local.repeat(3)).all()
+    assert oracles.detours(points, mesh, encoder.receivers, points, encoder.senders).max() <= 1
+    assert oracles.detours(points, mesh, decoder.senders, points, decoder.receivers).max() <= 1
+    return edges

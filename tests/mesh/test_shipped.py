@@ -7,10 +7,12 @@ from scipy.spatial import KDTree
 
 import graphcast_ocean as gco
 from graphcast_ocean.geometry.grid import Points
+from graphcast_ocean.mesh.cover import fitted
 from graphcast_ocean.mesh.recipe import MeshSettings
 from graphcast_ocean.settings import read_toml
 from tests.helpers import ROOT
 from tests.mesh import oracles
+from tests.mesh.seas import served_edges, world
 
 RECIPES = ROOT / "meshes"
 
@@ -46,7 +48,7 @@ def test_panama_is_closed_and_bering_and_the_date_line_are_open(mesh, sides):
 def test_the_triangles_tile_the_ocean_with_no_seam_or_hole_at_the_pole(mesh):
     area = np.deg2rad(oracles.angles(mesh).sum(axis=1) - 180).sum()
     assert area == pytest.approx(mesh.water.area.sum(), rel=0.01)
-    sides, uses = np.unique(np.sort(mesh.faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)), axis=0, return_counts=True)
+    sides, uses = oracles.sides_and_uses(mesh)
     coast = sides[uses == 1].ravel()
     assert uses.max() == 2 and mesh.lat[coast].max() < 85 < 88.5 < mesh.lat.max()
     assert not ((np.abs(mesh.lon[coast] - 180) < 2) & (np.abs(mesh.lat[coast] - 20) < 25)).any()
@@ -73,6 +75,14 @@ def test_long_range_levels_bring_the_world_ocean_within_24_hops(mesh, sides):
     assert 2 * dijkstra(graph, indices=hubs, unweighted=True)[:, in_ocean].max(axis=1).min() <= 24
 
 
+def test_every_long_range_edge_stays_in_the_water(mesh):
+    assert oracles.detours(mesh.water, mesh, mesh.long_edges[:, 0], mesh, mesh.long_edges[:, 1]).max() <= 1
+
+
+def test_every_point_of_another_mask_is_served_through_its_own_water(mesh):
+    served_edges(fitted(mesh, data := world(1)), data)
+
+
 def test_the_mediterranean_recipe_reports_what_it_leaves_out_and_gives_the_same_mesh_twice(messages):
     first, second = (gco.make_mesh(RECIPES / "mediterranean.toml") for _ in range(2))
     np.testing.assert_equal((first.vectors, first.faces, first.edges), (second.vectors, second.faces, second.edges))
@@ -89,6 +99,7 @@ def test_every_recipe_has_a_picture_and_survives_being_written_out(path):
     assert MeshSettings.parse(recipe.model_dump(mode="json")) == recipe and path.with_suffix(".jpg").is_file()
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "experiments").glob("arco_ocean*.toml")), ids=lambda path: path.stem)
-def test_the_arco_ocean_experiments_use_the_120_km_mesh(path):
-    assert gco.Experiment.read(path).mesh == MeshSettings.parse(read_toml(RECIPES / "uniform_120km.toml")["mesh"])
+@pytest.mark.parametrize("experiment", ["arco_ocean", "arco_ocean_1deg", "arco_ocean_full", "oceanbench"])
+def test_the_arco_ocean_experiments_use_the_120_km_mesh(experiment):
+    expected = MeshSettings.parse(read_toml(RECIPES / "uniform_120km.toml")["mesh"])
+    assert gco.Experiment.read(ROOT / "experiments" / f"{experiment}.toml").mesh == expected
