@@ -206,8 +206,8 @@ def _baseline_notes(baselines: Baselines) -> list[str]:
         )
     elif climatology.years < RELIABLE_YEARS:
         notes.append(
-            f"Climatology, both anomaly persistences and ACC are unreliable: they rest on {climatology.years:.2g} "
-            "years of data, and need three."
+            f"Climatology and all that is measured from it, such as ACC and extremes, are unreliable: they rest on "
+            f"{climatology.years:.2g} years of data, and need three."
         )
     if not baselines.persists:
         notes.append("The data lacks some of the starts, so persistence and drift are not scored.")

@@ -80,7 +80,7 @@ def _page(sections: Sequence[Section], title: str) -> str:
         weights={
             name: found
             for name, own in cases.systems.items()
-            if own.folder and (found := weight_maps(own.folder, cases.grid))
+            if own.folder and (found := weight_maps(own.folder, own.variables, cases.grid))
         },
         ensembles=sections[0].ensembles,
     )

@@ -29,7 +29,7 @@ def extreme_charts(section: Section) -> list[Chart]:
     ):
         if not (table := section.by_lead(metric)).empty:
             axes = by_lead_axes(section, table)
-            axes.set_ylim(bottom=min(0, axes.get_ylim()[0]))
+            axes.set_ylim(min(0, axes.get_ylim()[0]), 1.04 if metric == "sedi_high" else None)
             charts.append(chart(axes, title, remark))
     return charts
 
@@ -62,4 +62,4 @@ def _rank_histograms(section: Section) -> Iterator[Chart]:
         if len(ranks) > 1:
             axes.plot(ranks.columns, ranks.iloc[0], "o", color=colour, markersize=3.5)
             leads += f"; dots: lead {ranks.index[0]}"
-        yield chart(axes, f"Rank histogram of {name}", f"{leads}. A U is too narrow, a slope biased.")
+        yield chart(axes, f"Rank histogram of {name}", f"{leads}. Flat is calibrated.")

@@ -26,7 +26,7 @@ class Verdict(NamedTuple):
 
 
 def verdict(section: Section) -> Verdict:
-    """A win needs one forecast to beat every baseline at every lead, by more than chance as far as is known."""
+    """A win needs one forecast without holes to beat every baseline at every lead, by more than chance."""
     if section.rmse.empty:
         return Verdict("loses", ["no cell has a value in both the forecast and the truth."])
     outcomes, sentences = zip(*(_against_baselines(section, name) for name in section.forecasters), strict=True)
@@ -44,7 +44,9 @@ def _against_baselines(section: Section, name: str) -> tuple[Outcome, str]:
     if (own < best).all():
         low, high = (f"{gain:.1%}" for gain in np.sort(1 - own / best)[[0, -1]])
         gain = low if low == high else f"{low} to {high}"
-        return "mixed" if chance else "wins", f"{who} beats every baseline at every lead, by {gain} in RMSE.{chance}"
+        # The cells that it leaves out may be the hard ones.
+        doubtful = chance or section.by_lead("missing_fraction")[name].max() > 0
+        return "mixed" if doubtful else "wins", f"{who} beats every baseline at every lead, by {gain} in RMSE.{chance}"
     parts = [
         f"{system_name(str(baseline), section.verification)} {outcome} {who} at {_leads(group.index)}"
         for outcome, leads in (("beats", winners[own > best]), ("ties with", winners[own == best]))

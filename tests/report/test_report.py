@@ -28,6 +28,7 @@ def report(ocean, ocean_model, tmp_path_factory):
     other = other + xr.DataArray([-1e-4, 1e-4], dims="member")
     run = shutil.copytree(ocean_model.folder, tmp_path_factory.mktemp("weighted") / "run")
     weights = 0 * truth.isel(time=0, drop=True) + 1 + 0.5 * np.sign(truth.lat)
+    weights = weights.assign_coords(level=weights.depth.values).drop_vars("depth")
     weights.isel(lat=slice(None, None, -1)).drop_encoding().to_netcdf(run / "weight_maps.nc")
     gco.evaluate(
         {MARKUP: run, FORMULA: other}, folder, ocean, period=("1993-02", "1993-03"), regions=["@box=0,60,0,90"]
@@ -59,6 +60,7 @@ def test_the_page_needs_no_other_file_and_shows_names_as_text(page, report):
         assert chart in titles
     for chart in ("quantile error of anomalies", "tails", "SEDI", "CRPS (m)", "Spread", f"histogram of {FORMULA}"):
         assert chart in titles
+    assert page.locator(".wins").count() == 0, "only the forecast with a hole beats every baseline"
     assert "Mixed-layer" not in page.content() and "Zonal geostrophic current" in page.content()
 
 
@@ -102,7 +104,7 @@ def test_the_loss_weights_are_mapped_the_right_way_up(page):
 
 def test_damaged_loss_weights_cost_only_their_maps(ocean_model, tmp_path, messages):
     (tmp_path / "weight_maps.nc").write_text("cut short")
-    assert weight_maps(tmp_path, ocean_model.run.domain.points.grid) is None and "cannot be read" in messages.text
+    assert weight_maps(tmp_path, (), ocean_model.run.domain.points.grid) is None and "cannot be read" in messages.text
 
 
 def test_the_verdict_says_when_an_ensemble_is_overconfident(tmp_path, messages):
