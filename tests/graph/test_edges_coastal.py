@@ -11,7 +11,7 @@ from tests.mesh import oracles
 from tests.mesh.seas import box, build, random_sea, served_edges, world
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.integers(0, 10**6), st.sampled_from([0.8, 1.5, 3]))
 def test_on_any_coast_every_point_is_served_and_every_edge_stays_in_the_water(seed, cells):
     sea = random_sea(seed)

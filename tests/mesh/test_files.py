@@ -1,6 +1,5 @@
 """The `mesh` command, its files and pictures, and training on its meshes."""
 
-import subprocess
 import sys
 
 import matplotlib.image
@@ -180,15 +179,12 @@ def test_a_model_trains_and_forecasts_on_its_own_coast(ocean, ocean_store, tmp_p
 
 
 def test_a_model_trains_and_forecasts_without_gmsh_on_a_saved_import_of_another_coast(
-    folder, ocean, ocean_store, tmp_path
+    folder, ocean, ocean_store, tmp_path, monkeypatch
 ):
     gco.make_mesh(folder / "m.msh", tmp_path / "m.nc")
-    experiment = ocean_experiment(ocean_store, mesh={"refinement": None, "file": str(tmp_path / "m.nc")})
-    (tmp_path / "e.toml").write_text(experiment.to_toml())
-    script = (
-        "import sys; sys.modules.update(gmsh=None, pyogrio=None, rasterio=None); import graphcast_ocean as gco;"
-        f"gco.train('e.toml', 'run').forecast({str(ocean_store)!r}, {START!r}, 1, out='f.nc')"
-    )
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=300)
+    for name in ("gmsh", "pyogrio", "rasterio"):
+        monkeypatch.setitem(sys.modules, name, None)
+    saved = {"refinement": None, "file": str(tmp_path / "m.nc")}
+    model = gco.train(ocean_experiment(ocean_store, mesh=saved), tmp_path / "run")
     assert load_mesh(tmp_path / "run" / "mesh.nc").kind == "imported"
-    assert (xr.load_dataset(tmp_path / "f.nc").zos.notnull() == ocean.zos[0].notnull()).all()
+    assert (model.forecast(ocean, START, 1).zos.notnull() == ocean.zos[0].notnull()).all()

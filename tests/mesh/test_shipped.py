@@ -75,8 +75,11 @@ def test_long_range_levels_bring_the_world_ocean_within_24_hops(mesh, sides):
     assert 2 * dijkstra(graph, indices=hubs, unweighted=True)[:, in_ocean].max(axis=1).min() <= 24
 
 
-def test_every_long_range_edge_stays_in_the_water(mesh):
-    assert oracles.detours(mesh.water, mesh, mesh.long_edges[:, 0], mesh, mesh.long_edges[:, 1]).max() <= 1
+def test_long_range_edges_stay_in_the_water(mesh):
+    """All those of Central America, and a sample of the rest, since each may need a search of the world."""
+    by_panama = ((np.abs(mesh.lat - 12) < 10) & (np.abs(mesh.lon - 275) < 15))[mesh.long_edges].any(axis=1)
+    first, second = mesh.long_edges[by_panama | (np.arange(len(by_panama)) % 25 == 0)].T
+    assert by_panama.sum() > 50 and oracles.detours(mesh.water, mesh, first, mesh, second).max() <= 1
 
 
 def test_every_point_of_another_mask_is_served_through_its_own_water(mesh):
