@@ -10,15 +10,20 @@ if TYPE_CHECKING:
     from graphcast_ocean.model.deepmind import import_deepmind as import_deepmind
     from graphcast_ocean.model.model import Model as Model
     from graphcast_ocean.model.model import load as load
+    from graphcast_ocean.networks.interface import Geometry as Geometry
     from graphcast_ocean.training.experiment import Experiment as Experiment
     from graphcast_ocean.training.job import train as train
+    from graphcast_ocean.training.losses import Comparison as Comparison
     from graphcast_ocean.workflows.evaluate import evaluate as evaluate
     from graphcast_ocean.workflows.meshing import make_mesh as make_mesh
     from graphcast_ocean.workflows.plan import plan as plan
     from graphcast_ocean.workflows.prepare import prepare as prepare
+    from graphcast_ocean.workflows.study import study as study
 
 # Imported on first use, so that `--help` and the loader's worker processes load no JAX.
 _MODULES = {
+    "Comparison": "training.losses",
+    "Geometry": "networks.interface",
     "Experiment": "training.experiment",
     "Model": "model.model",
     "UserError": "errors",
@@ -30,6 +35,7 @@ _MODULES = {
     "plan": "workflows.plan",
     "prepare": "workflows.prepare",
     "score": "evaluation.forecasts",
+    "study": "workflows.study",
     "train": "training.job",
 }
 __all__ = list(_MODULES)

@@ -23,16 +23,23 @@ def plain_graphcast(weights, x, edges, point_features, node_features):
         ]
 
     def exchange(stage, states, links, sending, receiving, layer=...):
-        messages = block(f"{stage}.message", states, sending[links.senders], receiving[links.receivers], layer=layer)
+        ends = sending[links.senders], receiving[links.receivers]
+        if is_lean := f"{stage}.message.gain" in weights:
+            gain, first, second = (weights[f"{stage}.message.{key}"][layer] for key in ("gain", "first.0", "first.1"))
+            messages = jax.nn.swish(gain * states + ends[0] @ first + ends[1] @ second)
+        else:
+            messages = block(f"{stage}.message", states, *ends, layer=layer)
         incoming = jax.ops.segment_sum(messages, links.receivers, len(receiving))
-        return receiving + block(f"{stage}.update", receiving, incoming, layer=layer), states + messages
+        return receiving + block(
+            f"{stage}.update", receiving, incoming, layer=layer
+        ), states if is_lean else states + messages
 
     points = block("embed_points", jnp.concatenate([x, point_features], axis=-1))
     nodes = block("embed_nodes", node_features)
     nodes, _ = exchange("encoder", block("encoder.embed", edges.encoder.features), edges.encoder, points, nodes)
     points = points + block("update_points", points)
     states = block("embed_edges", edges.processor.features)
-    for layer in range(len(weights["layers.message.second"])):
+    for layer in range(len(weights["layers.update.second"])):
         nodes, states = exchange("layers", states, edges.processor, nodes, nodes, layer)
     points, _ = exchange("decoder", block("decoder.embed", edges.decoder.features), edges.decoder, nodes, points)
     return block("output", points)

@@ -52,6 +52,7 @@ def main() -> None:
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
+    parser.add_argument("--kind", choices=("graphcast", "lean"), default="graphcast", help="our network")
     parser.add_argument("--compute", type=json.loads, default={}, help="our [compute] settings, as JSON")
     defaults = {"resolution": 2.0, "refinement": 4, "width": 256, "layers": 16, "batch": 1}
     for name, default in (defaults | {"graph-resolution": 0.25, "graph-refinement": 6}).items():

@@ -19,11 +19,13 @@ from graphcast_ocean.mesh.icosahedral import icosahedral_mesh
 from graphcast_ocean.model import rollout
 from graphcast_ocean.model.assembly import architecture_of, forecaster_of, workload_of
 from graphcast_ocean.model.run import Manifest, Run
+from graphcast_ocean.networks.settings import NetworkSettings
 from graphcast_ocean.parallel.hardware import Hardware
 from graphcast_ocean.parallel.layout import Layout
 from graphcast_ocean.parallel.policy import ComputeSettings, Policy, Workload
-from graphcast_ocean.training.objective import Objective
-from graphcast_ocean.training.steps import Portion, Total, add_gradient
+from graphcast_ocean.training.objective import Objective, Portion
+from graphcast_ocean.training.settings import TrainingSettings
+from graphcast_ocean.training.steps import Total, add_gradient
 
 LEVELS = (50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000)
 
@@ -47,7 +49,8 @@ def example(size: dict[str, Any]) -> tuple[Run, Domain, Batch]:
 
     n = len(points)
     domain = Domain(points, np.ones((len(ones), n), bool), noise(2, n)[0], np.zeros(0, int))
-    manifest = Manifest(channels=channels, edges=EdgeRules(), width=size["width"], layers=size["layers"])
+    network = NetworkSettings(kind=size["kind"], width=size["width"], layers=size["layers"])
+    manifest = Manifest(channels=channels, edges=EdgeRules(), network=network)
     batch = Batch(
         Window(noise(2, state, n), noise(2, 5, n), noise(2, 1)),
         Drivers(noise(1, 5, n), noise(1, 1), None),
@@ -75,8 +78,9 @@ def make_job(name: str, size: dict[str, Any]) -> Job:
     forecaster = forecaster_of(run, domain, policy, Layout.of(hardware.devices[:1]))
     weights, drivers = architecture.initial_weights(0), jax.tree.map(lambda array: array[:, 0], batch.drivers)
     if name == "training":
-        objective = Objective.create(forecaster, run.channels, domain, run.statistics)
-        portion = Portion(batch, np.full(size["batch"], 1 / size["batch"], np.float32))
+        objective = Objective.create(forecaster, run, domain, TrainingSettings())
+        shares = np.full(size["batch"], 1 / size["batch"], np.float32)
+        portion = Portion(batch, shares, np.zeros((size["batch"], 2), np.uint32), 0 * shares)
         total = Total(np.float32(0), jax.tree.map(np.zeros_like, weights))
         return compiled_job(partial(add_gradient, architecture), weights, objective, portion, total)
     prepare, advance = partial(rollout.prepare, architecture), partial(rollout.advance, architecture)

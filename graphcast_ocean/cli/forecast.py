@@ -3,12 +3,12 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from graphcast_ocean.cli.options import DataPaths, Parent, SourcesFile, data_settings, forcing_settings
+from graphcast_ocean.cli.options import DataPaths, Parent, SourcesFile, TrustCode, data_settings, forcing_settings
 from graphcast_ocean.errors import UserError
 
 
 def forecast(
-    run: Annotated[Path, Argument(help="A run folder.")],
+    run: Annotated[str, Argument(help="A run folder, on disk or on gs://.")],
     out: Annotated[Path, Option(help="The forecast to write: .zarr or .nc.")],
     data: DataPaths = None,
     sources: SourcesFile = None,
@@ -34,6 +34,17 @@ def forecast(
     parent: Parent = None,
     hold_boundary: Annotated[bool, Option("--hold-boundary", help="Keep a regional model's rim as it starts.")] = False,
     check_sizes: Annotated[bool, Option(help="Refuse fields far larger or smaller than in training.")] = True,
+    members: Annotated[int | None, Option(min=1, metavar="N", help="Forecast an ensemble of N members.")] = None,
+    seed: Annotated[int | None, Option(min=0, help="Of the ensemble.  [default: 0]")] = None,
+    perturbation: Annotated[
+        Literal["gaussian", "perlin"] | None,
+        Option(help="Of the members' initial states.  [default: perlin, or none if the network has noise]"),
+    ] = None,
+    perturbation_scale: Annotated[
+        float | None, Option(help="In units of one step's typical change.  [default: 0.5]")
+    ] = None,
+    partitions: Annotated[int | None, Option(min=1, metavar="N", help="Share each start among N devices.")] = None,
+    trust_code: TrustCode = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier forecast.")] = False,
 ) -> None:
     """Forecast from a trained or imported run."""
@@ -42,7 +53,7 @@ def forecast(
     settings, supply = data_settings(data, sources), forcing_settings(forcing, sources)
     from graphcast_ocean.model.model import load
 
-    load(run).forecast(
+    load(run, partitions=partitions, trust_code=trust_code).forecast(
         settings,
         start or None,
         steps,
@@ -55,5 +66,9 @@ def forecast(
         parent=parent,
         hold_boundary=hold_boundary,
         check_sizes=check_sizes,
+        members=members,
+        seed=seed,
+        perturbation=perturbation,
+        perturbation_scale=perturbation_scale,
     ).close()
     print(f"Wrote {out}")

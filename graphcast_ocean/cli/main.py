@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from graphcast_ocean.cli import demo, evaluate, forecast, import_deepmind, inspect, mesh, plan, prepare, train
+from graphcast_ocean.cli import demo, evaluate, forecast, import_deepmind, inspect, mesh, plan, prepare, study, train
 from graphcast_ocean.errors import UserError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ for command in (
     train.train,
     forecast.forecast,
     evaluate.evaluate,
+    study.study,
     mesh.mesh,
     inspect.inspect,
     plan.plan,

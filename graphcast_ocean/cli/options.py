@@ -22,6 +22,7 @@ SourcesFile = Annotated[
     Path | None, Option(metavar="FILE", help="In place of a path: a TOML file with a [data] table.")
 ]
 Parent = Annotated[str | None, Option(metavar="PATH", help="The data that supplies a regional model's boundary.")]
+TrustCode = Annotated[bool, Option("--trust-code", help="Import the network that a run names, if it is not ours.")]
 
 
 def data_settings(paths: list[str] | None, sources: Path | None) -> "DataSettings":

@@ -13,6 +13,8 @@ from graphcast_ocean.settings import Settings
 
 Role = Literal["state", "output", "forcing", "static"]
 ROLES: tuple[Role, ...] = ("state", "output", "forcing", "static")
+Label = tuple[str, float, int]
+"""A channel's variable, its level, and 1 for the cosine of an angle."""
 
 
 class Variable(Settings):
@@ -44,6 +46,11 @@ class Variable(Settings):
     def is_sea_ice(self) -> bool:
         return conventions.is_sea_ice(self.name, self.attrs)
 
+    @property
+    def channel_names(self) -> list[str]:
+        names = [f"{self.name}@{level:g}" for level in self.levels] or [self.name]
+        return [f"{wave}({name})" for wave in ("sin", "cos") for name in names] if self.angle else names
+
     def describe(self, channel: int) -> str:
         level = channel % self.level_count
         return f'"{self.name}"' + (f" at {self.vertical[[level]]}" if self.vertical else "")
@@ -65,6 +72,7 @@ class Channels(Settings):
     step: StepText
     inputs: Literal["differences", "frames"] = "differences"
     """The last frame and the changes between frames, or every frame as DeepMind's models read them."""
+    prediction: Literal["increment", "direct"] = "increment"
     boundary: int = 0
     boundary_from_parent: bool = False
 
@@ -88,6 +96,16 @@ class Channels(Settings):
 
 def size_of(variables: Iterable[Variable]) -> int:
     return sum(variable.size for variable in variables)
+
+
+def labels_of(variables: Iterable[Variable]) -> list[Label]:
+    """Levels are rounded, since one product stores in float32 what another stores in float64."""
+    return [
+        (v.name, float(f"{level:.5g}"), part)
+        for v in variables
+        for part in range(1 + v.angle)
+        for level in v.levels or [0]
+    ]
 
 
 def with_spans(variables: Sequence[Variable]) -> list[tuple[Variable, slice]]:

@@ -15,6 +15,8 @@ COMPUTED = {
     "day_progress_sin": (0.0, 0.7),
     "day_progress_cos": (0.0, 0.7),
     "solar_radiation": (340.0, 300.0),
+    "solar_zenith_cos": (0.0, 0.6),
+    **dict.fromkeys(("coordinates_x", "coordinates_y", "coordinates_z"), (0.0, 0.6)),
     ERA5_SOLAR: (340.0 * 3600, 400.0 * 3600),
 }
 _J2000_DAYS = 10_957.5
@@ -26,10 +28,21 @@ def computed_forcing(name: str, clock: Clock, ticks: Ticks, points: Points) -> F
         return mean_solar_radiation(clock.solar_days(ticks), min(clock.step.days, 1), points)
     if name == ERA5_SOLAR:
         return 3600 * mean_solar_radiation(clock.solar_days(ticks), 1 / 24, points)
+    if name == "solar_zenith_cos":
+        return cos_solar_zenith(clock.solar_days(ticks), points)
+    if name.startswith("coordinates"):
+        return points.vectors[None, :, "xyz".index(name[-1])]
     wave = np.sin if name.endswith("sin") else np.cos
     if name.startswith("year"):
         return wave(2 * np.pi * (clock.years(ticks) % 1))[:, None]
     return wave(2 * np.pi * (clock.days(ticks)[:, None] % 1 + points.grid.lon / 360))[:, points.columns]
+
+
+def cos_solar_zenith(days: Float[np.ndarray, "time"], points: Points) -> Float[np.ndarray, "time point"]:
+    """Negative at night. `days` are since 1970."""
+    declination, equation_of_time, _ = (part[:, None] for part in _sun(days))
+    lat, since_midnight = np.deg2rad(points.lat), 2 * np.pi * (days[:, None] % 1 + points.lon / 360) + equation_of_time
+    return np.sin(lat) * np.sin(declination) - np.cos(lat) * np.cos(declination) * np.cos(since_midnight)
 
 
 def mean_solar_radiation(

@@ -53,6 +53,19 @@ class OwnPortions(Sequence[Starts]):
         return (counts / batch).astype(np.float32)[:, self._own]
 
 
+class SideBySide(Sequence[Starts]):
+    """Two batches read as one."""
+
+    def __init__(self, first: Sequence[Starts], second: Sequence[Starts]) -> None:
+        self._parts = first, second
+
+    def __len__(self) -> int:
+        return len(self._parts[0])
+
+    def __getitem__(self, index: int) -> Starts:  # type: ignore[override]
+        return np.concatenate([part[index] for part in self._parts])
+
+
 class Loader:
     def __init__(self, sampler: Sampler, settings: LoaderSettings, ticks: Ticks) -> None:
         """`ticks` are all the frames that its batches can touch."""

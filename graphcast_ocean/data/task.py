@@ -16,7 +16,7 @@ from graphcast_ocean.data.vertical import Levels
 from graphcast_ocean.errors import UserError, nearest_names
 from graphcast_ocean.settings import Names, Settings
 
-Computed = Literal["year_progress", "day_progress", "solar_radiation"]
+Computed = Literal["year_progress", "day_progress", "solar_radiation", "solar_zenith", "coordinates"]
 
 
 class TaskSettings(Settings):
@@ -32,6 +32,7 @@ class TaskSettings(Settings):
     """Metres, hectopascals, or the data's own labels."""
     history: PositiveInt = 2
     step: StepText | None = None
+    prediction: Literal["increment", "direct"] = "increment"
     normalisation: Literal["level", "seasonal"] | None = None
     harmonics: Annotated[int, Field(ge=0, le=12)] | None = None
     statistics_samples: Annotated[int, Field(ge=2)] | None = None

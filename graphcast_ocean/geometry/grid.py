@@ -102,6 +102,9 @@ class Grid:
     def lon_bounds(self) -> Float[np.ndarray, "lon+1"]:
         return _bounds(self.lon)
 
+    def equals(self, other: "Grid") -> bool:
+        return self.shape == other.shape and self.find_in(other.lat, other.lon) is not None
+
     def cell_area(self) -> Float[np.ndarray, "lat lon"]:
         """Area of each cell on the unit sphere; cells at the poles are cut off there."""
         return np.outer(np.diff(np.sin(np.deg2rad(self.lat_bounds))), np.diff(np.deg2rad(self.lon_bounds)))
@@ -159,6 +162,9 @@ class Points:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def equals(self, other: "Points") -> bool:
+        return self.grid.equals(other.grid) and np.array_equal(self.wet, other.wet)
 
     @cached_property
     def cells(self) -> Int[np.ndarray, "point"]:

@@ -54,9 +54,9 @@ def connect(mesh: Mesh, points: Points, rules: EdgeRules) -> EdgeLists:
         near_points, near_nodes = _encoder_pairs(mesh, points, rules.encoder_radius * mesh.longest_side)
     senders, receivers = mesh.edges.T
     return EdgeLists(
-        _with_features(near_points, near_nodes, points, mesh, rules.encoder_scale),
-        _with_features(senders, receivers, mesh, mesh, rules.processor_scale),
-        _with_features(corners.ravel(), np.arange(len(points)).repeat(3), mesh, points, rules.decoder_scale),
+        with_features(near_points, near_nodes, points, mesh, rules.encoder_scale),
+        with_features(senders, receivers, mesh, mesh, rules.processor_scale),
+        with_features(corners.ravel(), np.arange(len(points)).repeat(3), mesh, points, rules.decoder_scale),
     )
 
 
@@ -90,7 +90,7 @@ def _decoder_faces(mesh: Mesh, points: Points, deepmind_ties: bool) -> Int[np.nd
     return faces
 
 
-def _with_features(
+def with_features(
     senders: Int[np.ndarray, "edge"],
     receivers: Int[np.ndarray, "edge"],
     sending: Mesh | Points,

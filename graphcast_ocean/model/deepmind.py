@@ -19,8 +19,9 @@ from graphcast_ocean.files import is_occupied, written_whole
 from graphcast_ocean.graph.edges import EdgeRules
 from graphcast_ocean.mesh.icosahedral import icosahedral_mesh
 from graphcast_ocean.model.assembly import architecture_of
-from graphcast_ocean.model.model import Model
+from graphcast_ocean.model.model import Model, load
 from graphcast_ocean.model.run import Manifest, Run, save_weights
+from graphcast_ocean.networks.settings import NetworkSettings
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -96,7 +97,7 @@ def import_deepmind(
         draft.mkdir()
         save_weights(draft, weights)
         run.save(draft)
-    return Model(folder)
+    return load(folder)
 
 
 def _read_table(folder: Path, name: str) -> xr.Dataset:
@@ -128,8 +129,7 @@ def _run_of(checkpoint: Arrays, tables: dict[str, xr.Dataset]) -> Run:
             decoder_scale=config.get("mesh2grid_edge_normalization_factor"),
             deepmind_ties=True,
         ),
-        width=config["latent_size"],
-        layers=config["gnn_msg_steps"],
+        network=NetworkSettings(kind="graphcast", width=config["latent_size"], layers=config["gnn_msg_steps"], noise=0),
         resolution=config["resolution"],
         credits={key: str(checkpoint[key]) for key in ("description", "license")},
     )
@@ -203,11 +203,7 @@ def convert_weights(parameters: Arrays, run: Run) -> dict[str, np.ndarray]:
         block = next(block for block in _BLOCKS if name.startswith(f"{block}."))
         (stage, theirs), (parameter, *argument) = _BLOCKS[block], name.removeprefix(f"{block}.").split(".")
         key = f"params:{stage}_gnn/~_networks_builder/{theirs}_{_PARAMETERS[parameter]}"
-        value = (
-            np.stack([parameters[key.format(k)] for k in range(run.manifest.layers)])
-            if "{}" in key
-            else parameters[key]
-        )
+        value = np.stack([parameters[key.format(k)] for k in range(shape[0])]) if "{}" in key else parameters[key]
         if name == "embed_points.first.0" and value.shape == shape:
             value = value[_input_rows(run.channels)]
         elif name == "embed_nodes.first.0":

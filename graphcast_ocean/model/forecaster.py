@@ -8,10 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from graphcast_ocean.data.channels import Channels, size_of
+from graphcast_ocean.data.channels import Channels, Label, labels_of, size_of
 from graphcast_ocean.data.domain import Domain
 from graphcast_ocean.data.samples import Drivers, Window
 from graphcast_ocean.data.statistics import Statistics
+from graphcast_ocean.errors import UserError
+from graphcast_ocean.model.noise import NoiseKind, lattice_positions, random_field
+from graphcast_ocean.networks.blocks import Noise
 from graphcast_ocean.networks.interface import Geometry, Network
 from graphcast_ocean.parallel.layout import BY_PART, BY_SAMPLE, WHOLE, Layout, by_point
 
@@ -24,11 +27,16 @@ def driver_specs(times: int) -> Drivers:
     return Drivers(*specs)
 
 
-def input_size(channels: Channels, seasonal: bool) -> int:
-    state, forcing, static = (size_of(channels.of(role)) for role in ("state", "forcing", "static"))
-    past = size_of(variable for variable in channels.variables if variable.with_history)
-    extras = 0 if channels.inputs == "frames" else 1 + (2 * state if seasonal else 0)
-    return channels.history * (state + past) + forcing + static + extras
+def input_labels(channels: Channels, seasonal: bool) -> list[tuple[str, int, Label]]:
+    """Of each channel that the network reads, in order: its meaning, how many steps ago, and its variable."""
+    state, forcing, static = (labels_of(channels.of(role)) for role in ("state", "forcing", "static"))
+    past = labels_of(variable for variable in channels.variables if variable.with_history)
+    ages, reads_frames = range(channels.history - 1, -1, -1), channels.inputs == "frames"
+    groups = [("anomaly", ages if reads_frames else [0], state), ("change", [] if reads_frames else ages[1:], state)]
+    groups += [("absolute", [0], state), ("scale", [0], state)] * seasonal
+    groups += [("forcing", ages, past), ("forcing", [-1], forcing), ("static", [0], static)]
+    groups += [("wet", [0], [("", 0.0, 0)])] * (not reads_frames)
+    return [(meaning, age, label) for meaning, own_ages, labels in groups for age in own_ages for label in labels]
 
 
 @jax.tree_util.register_dataclass
@@ -44,10 +52,12 @@ class Forecaster:
     """What a predicted channel is a departure from: its mean, or its seasonal cycle at each point."""
     local_spread: Float[Array, "predicted #point"]
     local_scale: Float[Array, "predicted #point"]
+    mean_spread: Float[Array, "predicted 1"]
     mean_scale: Float[Array, "predicted 1"]
     varies: Bool[Array, "predicted #point"]
     bounds: Float[Array, "2 predicted 1"]
     static: Float[Array, "static point"]
+    lattice_positions: Float[Array, "3 point"]
     past_channels: Int[Array, "forcing_with_history"]
     """Their positions among the forcing channels."""
     on_rim: Bool[Array, "point"] | None
@@ -56,6 +66,7 @@ class Forecaster:
     layout: Layout = field(metadata={"static": True})
     reads_frames: bool = field(default=False, metadata={"static": True})
     seasonal: bool = field(default=False, metadata={"static": True})
+    is_direct: bool = field(default=False, metadata={"static": True})
 
     @classmethod
     def create(
@@ -69,13 +80,14 @@ class Forecaster:
         arrays: Any = (
             *(domain.mask, statistics.mean[:, None], statistics.spread[:, None]),
             statistics.climatology if statistics.seasonal else statistics.mean[: size_of(predicted), None, None],
-            *(statistics.local_spread, statistics.local_scale, statistics.local_scale.mean(axis=1, keepdims=True)),
+            *(statistics.local_spread, statistics.local_scale),
+            *(local.mean(axis=1, keepdims=True) for local in (statistics.local_spread, statistics.local_scale)),
             statistics.varies,
             np.array(limits, np.float32).T[..., None],
-            domain.static,
+            *(domain.static, lattice_positions(domain.points)),
             np.flatnonzero([v.with_history for v in forcing for _ in range(v.size)]),
             *((rim_index >= 0, rim_index.clip(0)) if domain.rim.size else (None, None)),
-            *(layout, channels.inputs == "frames", statistics.seasonal),
+            *(layout, channels.inputs == "frames", statistics.seasonal, channels.prediction == "direct"),
         )
         return cls(geometry, *arrays)
 
@@ -92,22 +104,44 @@ class Forecaster:
         """With zeros on land, so that what a file holds there can reach neither a result nor a gradient."""
         return window._replace(state=jnp.where(self.mask[: window.state.shape[-2]], window.state, 0))
 
+    def perturbed(
+        self, window: Window, kind: NoiseKind, keys: Array, scale: Float[Array, "predicted #point"]
+    ) -> Window:
+        """Every frame gets the same field, as with an error that has lasted, so the last changes stay as they were."""
+        state = window.state.shape[-2]
+        fields = jax.vmap(lambda key: random_field(kind, key, state, self.lattice_positions))(keys)
+        moved = window.state + (fields * jnp.where(self.varies, scale, 0)[:state])[:, None]
+        return self.cleaned(window._replace(state=jnp.clip(moved, *self.bounds[:, :state])))
+
+    def centres(self, basis: Float[Array, "*n term"]) -> Float[Array, "*n predicted #point"]:
+        # Term by term, because an accelerator would round a matrix product to fewer bits than the state has.
+        first, *others = (basis[..., term, None, None] * self.centre[:, term] for term in range(basis.shape[-1]))
+        return sum(others, first)
+
+    def outputs(
+        self, network: Network, context: Any, window: Window, drivers: Drivers, noise: Noise
+    ) -> Float[Array, "batch predicted point"]:
+        anomalies = window.state - self.centres(window.basis)[:, :, : window.state.shape[-2]]
+        inputs = self._inputs(window, drivers, anomalies).swapaxes(1, 2)
+        outputs = network(inputs, context) if noise is None else network(inputs, context, noise)
+        if outputs.shape != (expected := (*inputs.shape[:2], len(self.centre))):
+            raise UserError(f"The network returns {outputs.shape}, not [batch, point, outputs] = {expected}.")
+        return outputs.swapaxes(1, 2)
+
     def step(
-        self, network: Network, context: Any, window: Window, drivers: Drivers
+        self, network: Network, context: Any, window: Window, drivers: Drivers, noise: Noise = None
     ) -> tuple[Window, Float[Array, "batch predicted point"]]:
         """From a cleaned window and the drivers of the next time: the window moved on, and the prediction."""
         state, last = window.state.shape[-2], window.state[:, -1]
-        basis = jnp.concatenate([window.basis, drivers.basis[:, None]], axis=1)
-        # Term by term, because an accelerator would round a matrix product to fewer bits than the state has.
-        first, *others = (basis[:, :, term, None, None] * self.centre[:, term] for term in range(basis.shape[-1]))
-        centres = sum(others, first)
-        inputs = self._inputs(window, drivers, window.state - centres[:, :-1, :state])
-        outputs = network(inputs.swapaxes(1, 2), context).swapaxes(1, 2)
-        persisted = last + (centres[:, -1, :state] - centres[:, -2, :state])
-        first_guess = jnp.concatenate(
-            [persisted, jnp.broadcast_to(centres[:, -1, state:], outputs[:, state:].shape)], axis=1
-        )
-        prediction = _bounded(first_guess + outputs * jnp.where(self.varies, self.local_scale, 0), *self.bounds)
+        outputs, centre = self.outputs(network, context, window, drivers, noise), self.centres(drivers.basis)
+        first_guess, scale = jnp.broadcast_to(centre, outputs.shape), self.local_spread
+        persisted = last + (centre - self.centres(window.basis[:, -1]))[:, :state]
+        if self.is_direct:
+            persisted = jnp.where(self.varies[:state], centre[:, :state], persisted)
+        else:
+            scale = self.local_scale
+        first_guess = jnp.concatenate([persisted, first_guess[:, state:]], axis=1)
+        prediction = _bounded(first_guess + outputs * jnp.where(self.varies, scale, 0), *self.bounds)
         if self.on_rim is not None:
             given = last if drivers.rim is None else drivers.rim.take(self.rim_index, axis=-1, mode="clip")
             inner = jnp.where(self.on_rim, given, prediction[:, :state])

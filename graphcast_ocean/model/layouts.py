@@ -40,6 +40,7 @@ class Layout:
     outputs: Mapping[str, Output]
     level_dim: str | None = None
     """If named, each position along it is stored in chunks of its own."""
+    member_dim: str | None = None
 
 
 def point_at(

@@ -24,9 +24,10 @@ def _fill(layout: Layout, make_array: MakeArray, frames: Iterable[Frames]) -> No
     for name, output in layout.outputs.items():
         dims = (*layout.time_dims, *output.dims)
         arrays[name] = make_array(name, dims, tuple(layout.frame.sizes[dim] for dim in dims), output.attrs)
-    for starts, lead, values in frames:
+    for starts, lead, values, members in frames:
+        place = (starts, lead - 1) if members is None else (starts.start, lead - 1, members)
         for name, output in layout.outputs.items():
-            arrays[name][starts, lead - 1] = output.maps(values)
+            arrays[name][place] = output.maps(values)
 
 
 def in_memory(layout: Layout, frames: Iterable[Frames]) -> xr.Dataset:
@@ -54,7 +55,7 @@ def _write_zarr(layout: Layout, path: Path, frames: Iterable[Frames]) -> None:
     # Version 2, which every tool that scores forecasts can read. A lone start is stored as 0, and where a chunk
     # of zeros is left out, zarr-python 2 reads whatever was in memory.
     layout.frame.reset_coords().to_zarr(path, zarr_format=2, consolidated=False, write_empty_chunks=True)
-    one_by_one = (*layout.time_dims, layout.level_dim)
+    one_by_one = (*layout.time_dims, layout.level_dim, layout.member_dim)
 
     def make_array(name: str, dims: tuple[str, ...], shape: tuple[int, ...], attrs: dict[str, str]) -> zarr.Array:
         return zarr.open_group(path).create_array(

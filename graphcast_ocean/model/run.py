@@ -19,6 +19,8 @@ from graphcast_ocean.files import check_format_version, write_text, written_whol
 from graphcast_ocean.graph.edges import EdgeRules
 from graphcast_ocean.mesh.mesh import Mesh
 from graphcast_ocean.mesh.ugrid import load_mesh, save_mesh
+from graphcast_ocean.networks.settings import NetworkSettings
+from graphcast_ocean.plugins import Code
 from graphcast_ocean.settings import Settings
 
 FORMAT_VERSION = 1
@@ -30,9 +32,7 @@ class Manifest(Settings):
     format_version: int = FORMAT_VERSION
     channels: Channels
     edges: EdgeRules
-    network: str = "graphcast"
-    width: int
-    layers: int
+    network: NetworkSettings
     resolution: float | None = None
     """For a model with no grid of its own: the spacing in degrees that it needs, or zero for any."""
     credits: dict[str, str] = {}  # noqa: RUF012
@@ -45,9 +45,12 @@ class Manifest(Settings):
 class Run:
     manifest: Manifest
     statistics: Statistics
-    mesh: Mesh
+    mesh: Mesh | None
+    """None for a UNet."""
     domain: Domain | None
     """None for an imported checkpoint, which takes the grid of the data that it is given."""
+    foreign: Code | None = None
+    """What makes a user's own network. It is never saved, and never imported here."""
 
     @property
     def channels(self) -> Channels:
@@ -61,7 +64,8 @@ class Run:
     def save(self, folder: Path) -> None:
         """The manifest goes last: a folder that has one is complete but for its weights."""
         self.statistics.save(folder / _STATISTICS)
-        save_mesh(self.mesh, folder / MESH)
+        if self.mesh:
+            save_mesh(self.mesh, folder / MESH)
         if self.domain:
             with written_whole(folder / _DOMAIN) as draft:
                 self.domain.save(draft)
@@ -79,7 +83,7 @@ class Run:
             statistics = Statistics.load(folder / _STATISTICS)
         with _reading(folder / _DOMAIN):
             domain = Domain.load(folder / _DOMAIN) if manifest.resolution is None else None
-        return cls(manifest, statistics, load_mesh(folder / MESH), domain)
+        return cls(manifest, statistics, load_mesh(folder / MESH) if manifest.network.has_mesh else None, domain)
 
 
 def is_run(folder: Path) -> bool:

@@ -1,4 +1,4 @@
-"""GraphCast's one kind of block: a two-layer perceptron followed by layer normalisation."""
+"""The one kind of block of every network: a two-layer perceptron followed by layer normalisation."""
 
 from collections.abc import Sequence
 
@@ -10,13 +10,18 @@ from jaxtyping import Array, Float
 
 from graphcast_ocean.parallel.remat import PRODUCT
 
+NODE_FEATURES, EDGE_FEATURES = 3, 4
 _EPSILON = 1e-5
+Noise = Float[Array, "*#n noise"] | None
+
+
+def precision_of(x: Array) -> str | None:
+    """Accelerators round float32 products to fewer bits unless told not to."""
+    return "highest" if x.dtype == jnp.float32 else None
 
 
 def product(x: Float[Array, "*n fan_in"], kernel: Float[Array, "fan_in fan_out"]) -> Float[Array, "*n fan_out"]:
-    # Accelerators round float32 products to fewer bits unless told not to.
-    precision = "highest" if x.dtype == jnp.float32 else None
-    flat = jnp.dot(x.reshape(-1, x.shape[-1]), kernel.astype(x.dtype), precision=precision)
+    flat = jnp.dot(x.reshape(-1, x.shape[-1]), kernel.astype(x.dtype), precision=precision_of(x))
     return flat.reshape(*x.shape[:-1], -1)
 
 
@@ -25,13 +30,14 @@ class Block(nnx.Module):
 
     W₀ is held in one part for each argument, so that a node's features can be projected once and then
     gathered to its edges. With `outputs`, the block ends the network and is not normalised.
+    With `noise`, a random vector of that size shifts the normalisation's scale and offset.
     """
 
-    def __init__(self, arguments: Sequence[int], width: int, outputs: int | None = None, *, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, arguments: Sequence[int], width: int, outputs: int | None = None, noise: int = 0, *, rngs: nnx.Rngs
+    ) -> None:
         initial = nnx.initializers.lecun_normal()
-        joined = initial(rngs.params(), (sum(arguments), width))
-        ends = [sum(arguments[: index + 1]) for index in range(len(arguments) - 1)]
-        self.first = nnx.List([nnx.Param(part) for part in jnp.split(joined, ends)])
+        self.first = split_matrix(arguments, width, rngs)
         self.first_bias = nnx.Param(jnp.zeros(width))
         # A new model starts close to persistence, yet not at zero, which would hide every other gradient.
         self.second = nnx.Param(initial(rngs.params(), (width, outputs or width)) * (0.1 if outputs else 1))
@@ -40,15 +46,18 @@ class Block(nnx.Module):
         if self.normalised:
             self.scale = nnx.Param(jnp.ones(width))
             self.offset = nnx.Param(jnp.zeros(width))
+        if noise:
+            self.noise_to_scale = nnx.Param(0.1 * initial(rngs.params(), (noise, width)))
+            self.noise_to_offset = nnx.Param(0.1 * initial(rngs.params(), (noise, width)))
 
-    def __call__(self, *arguments: Float[Array, "*n _fan_in"]) -> Float[Array, "*n fan_out"]:
+    def __call__(self, *arguments: Float[Array, "*n _fan_in"], noise: Noise = None) -> Float[Array, "*n fan_out"]:
         first, *others = (self.project(index, x) for index, x in enumerate(arguments))
-        return self.finish(sum(others, first))
+        return self.finish(sum(others, first), noise)
 
     def project(self, argument: int, x: Float[Array, "*n fan_in"]) -> Float[Array, "*n width"]:
         return product(x, self.first[argument][...])
 
-    def finish(self, projections: Float[Array, "*n width"]) -> Float[Array, "*n fan_out"]:
+    def finish(self, projections: Float[Array, "*n width"], noise: Noise = None) -> Float[Array, "*n fan_out"]:
         """The rest of the block, from the sum of its arguments' projections."""
         dtype, leading = projections.dtype, projections.shape[:-1]
         summed = projections.reshape(-1, projections.shape[-1]) + self.first_bias[...].astype(dtype)
@@ -59,8 +68,19 @@ class Block(nnx.Module):
         # Centring the weights centres every output, which saves LayerNorm a pass over the largest arrays.
         kernel, bias = kernel - kernel.mean(axis=-1, keepdims=True), bias - bias.mean()
         centred = checkpoint_name(product(hidden, kernel) + bias.astype(dtype), PRODUCT)
-        result = _unit_spread(centred.astype(jnp.float32)) * self.scale[...] + self.offset[...]
-        return result.astype(dtype).reshape(*leading, -1)
+        unit, scale, offset = _unit_spread(centred.astype(jnp.float32)), self.scale[...], self.offset[...]
+        if noise is not None:
+            unit = unit.reshape(*leading, -1)
+            scale = scale + product(noise, self.noise_to_scale[...])
+            offset = offset + product(noise, self.noise_to_offset[...])
+        return (unit * scale + offset).astype(dtype).reshape(*leading, -1)
+
+
+def split_matrix(arguments: Sequence[int], width: int, rngs: nnx.Rngs) -> nnx.List:
+    """A matrix that reads the joined arguments, in one part for each."""
+    joined = nnx.initializers.lecun_normal()(rngs.params(), (sum(arguments), width))
+    ends = [sum(arguments[: index + 1]) for index in range(len(arguments) - 1)]
+    return nnx.List([nnx.Param(part) for part in jnp.split(joined, ends)])
 
 
 @jax.custom_vjp

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 import jax
-from jaxtyping import Array, Float
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
 
 from graphcast_ocean.parallel.layout import PARTS
 
@@ -13,6 +14,11 @@ Tree = TypeVar("Tree")
 
 def partition_count() -> int:
     return jax.sharding.get_abstract_mesh().shape.get(PARTS, 1)
+
+
+def own_indices(count: int) -> Int[Array, "count"]:
+    """The numbers, among those of all partitions, of this one's `count` rows."""
+    return jnp.arange(count) + (0 if partition_count() == 1 else count * jax.lax.axis_index(PARTS))
 
 
 def gather_parts(own: Float[Array, "own *rest"]) -> Float[Array, "all *rest"]:

@@ -9,13 +9,16 @@ from jax.extend.core import Jaxpr, JaxprEqn
 
 
 def product_flops(program: Jaxpr) -> int:
-    """Of the matrix products on all devices, recomputed ones too. XLA's count takes a loop's body only once."""
+    """Of the products and convolutions on all devices, recomputed ones too. XLA counts a loop's body only once."""
     total = 0
     for equation in program.eqns:
         if equation.primitive.name == "dot_general":
             (summed, _), _ = equation.params["dimension_numbers"]
             left, result = _shape(equation.invars[0]), _shape(equation.outvars[0])
             total += 2 * math.prod(result) * math.prod(left[axis] for axis in summed)
+        elif equation.primitive.name == "conv_general_dilated":
+            kernel, outputs = _shape(equation.invars[1]), equation.params["dimension_numbers"].rhs_spec[0]
+            total += 2 * math.prod(_shape(equation.outvars[0])) * math.prod(kernel) // kernel[outputs]
         repeats = equation.params["length"] if equation.primitive.name == "scan" else 1
         devices = equation.params["mesh"].size if equation.primitive.name == "shard_map" else 1
         total += repeats * devices * sum(map(product_flops, _bodies(equation)))

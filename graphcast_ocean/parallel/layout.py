@@ -82,6 +82,10 @@ class Layout:
 
         return jax.tree.map(spec, tree)
 
+    def split(self, tree: Tree) -> Tree:
+        """Inside a compiled step, keeps these as weights are kept."""
+        return jax.lax.with_sharding_constraint(tree, self.shardings(self.weight_specs(tree)))
+
     def shardings(self, specs: Any) -> Any:
         return jax.tree.map(lambda spec: NamedSharding(self.mesh, spec), specs)
 

@@ -42,6 +42,10 @@ class Workload(NamedTuple):
     layers: int
     batch: int
     rollout: int
+    is_lean: bool = False
+    """Edges then have neither states nor matrix products in the layers."""
+    convolutions: int = 0
+    """A UNet's, each counted as 3 × 3 at the first width on all points."""
 
     def on_one_device(self, batch: int, partitions: int) -> Self:
         return self._replace(points=self.points // partitions, mesh_edges=self.mesh_edges // partitions, batch=batch)
@@ -49,7 +53,9 @@ class Workload(NamedTuple):
     @property
     def forward_flops(self) -> float:
         """An estimate for one step of the whole batch, from the matrix products of width × width."""
-        products = (9 + 3 * _CROSSING_EDGES_PER_POINT) * self.points + 2.6 * self.layers * self.mesh_edges
+        crossing, layer = (1, 1.0) if self.is_lean else (3, 2.6)
+        on_mesh = crossing * _CROSSING_EDGES_PER_POINT * self.points + layer * self.layers * self.mesh_edges
+        products = 9 * (1 + self.convolutions) * self.points + (on_mesh if self.mesh_edges else 0)
         return 2.0 * self.width**2 * self.batch * products
 
 
@@ -76,13 +82,16 @@ class Policy:
 
     def layer_group(self, layers: int) -> int:
         """The backward pass keeps the edge states of one layer in so many."""
-        return math.isqrt(layers) if self.name == "regroup" else 1
+        return max(1, math.isqrt(layers)) if self.name == "regroup" else 1
 
     def activation_bytes(self, work: Workload) -> int:
         """A low estimate of what a training step stores. It spares compiling the policies that cannot fit."""
         group = self.layer_group(work.layers)
         if self.name == "keep":
-            rows = work.rollout * (3 * work.layers * work.mesh_edges + 26 * work.points)
+            layer, crossing = (1, 16) if work.is_lean else (3, 26)
+            rows = work.rollout * (layer * work.layers * work.mesh_edges + crossing * work.points)
+        elif work.is_lean:
+            rows = work.mesh_edges // work.batch + 2 * work.points
         else:
             stored_layers = 1 if self.name == "offload" else work.layers // group + group
             rows = (stored_layers + 1) * work.mesh_edges + 2 * work.points

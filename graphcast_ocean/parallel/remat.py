@@ -13,17 +13,20 @@ PRODUCT = "product"
 
 
 def rematerialised(
-    function: Callable[..., Any], policy: Policy, *kept: str, offload: str | None = None
+    function: Callable[..., Any], policy: Policy, *kept: str, offload: str | None = None, in_scan: bool = True
 ) -> Callable[..., Any]:
-    """For the body of a scan. The backward pass has its arguments and the values named in `kept`.
+    """The backward pass has its arguments and the values named in `kept`.
 
     `offload` names a first argument that is large and not needed for a long time, so that it may wait on the host.
     The name must be its own: an outer function also keeps whatever bears one of its names further in.
     """
+    if policy.name == "keep" and not in_scan:
+        return function
     kept = (*kept, PRODUCT) if policy.name == "keep" else kept
     if not offload or policy.name != "offload":
-        # The scan around it already stops XLA from merging the recomputation with the forward pass.
-        return jax.checkpoint(function, policy=jax.checkpoint_policies.save_only_these_names(*kept), prevent_cse=False)
+        # A scan around it already stops XLA from merging the recomputation with the forward pass.
+        names = jax.checkpoint_policies.save_only_these_names(*kept)
+        return jax.checkpoint(function, policy=names, prevent_cse=not in_scan)
 
     def named(first: Any, *others: Any) -> Any:
         return function(jax.tree.map(lambda array: checkpoint_name(array, offload), first), *others)

@@ -4,10 +4,10 @@ import os
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 
 import tomli_w
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import model_validator
 
 from graphcast_ocean.data.loader_settings import LoaderSettings
 from graphcast_ocean.data.sources import DataSettings
@@ -17,37 +17,10 @@ from graphcast_ocean.errors import UserError
 from graphcast_ocean.mesh.recipe import MeshSettings
 from graphcast_ocean.networks.settings import NetworkSettings
 from graphcast_ocean.parallel.policy import ComputeSettings
-from graphcast_ocean.settings import Location, Settings, is_url, read_toml
+from graphcast_ocean.settings import Settings, is_url, read_toml
+from graphcast_ocean.training.settings import TrainingSettings
 
 _PATH_KEYS = ("path", "parent", "cache", "file", "init")
-
-
-class Stage(Settings):
-    rollout: PositiveInt
-    steps: NonNegativeInt
-    learning_rate: PositiveFloat | None = None
-    """A constant rate for this stage, outside the warm-up and cosine decay that the others share."""
-
-
-class TrainingSettings(Settings):
-    steps: NonNegativeInt | None = None
-    """If stages are given too, they are scaled to this total."""
-    stages: Annotated[tuple[Stage, ...], Field(min_length=1)] | None = None
-    batch: PositiveInt | None = None
-    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
-    optimiser: Literal["adamw", "muon"] = "adamw"
-    learning_rate: PositiveFloat | None = None
-    warmup: NonNegativeInt | None = None
-    weight_decay: NonNegativeFloat = 0.1
-    clip_norm: PositiveFloat = 32.0
-    validate_every: PositiveInt | None = None
-    validation_samples: PositiveInt | None = None
-    """At most this many, evenly spread over the validation period."""
-    checkpoint_minutes: NonNegativeFloat = 10.0
-    """Between checkpoints, besides the one at each validation."""
-    log_every: PositiveInt | None = None
-    init: Location | None = None
-    """A run to fine-tune."""
 
 
 class Experiment(Settings):
@@ -64,30 +37,39 @@ class Experiment(Settings):
     def _check(self) -> Self:
         if not self.task.state and not self.training.init:
             raise ValueError("task.state must name at least one variable to predict")
+        if not self.network.has_mesh and self.mesh != MeshSettings():
+            raise ValueError(f'[mesh] does not apply to network.kind = "{self.network.kind}"')
         return self
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Self:
-        """`overrides` are like "training.steps=100"; paths in them are relative to the working folder."""
+        """`overrides` are like "training.steps=100", or "training.steps=" for the default.
+
+        Paths in them are relative to the working folder.
+        """
         tables = read_toml(Path(path))
         for override in overrides:
-            _apply(tables, override)
+            _apply(tables, override, Path())
         return cls.parse(tables, Path(path).parent)
+
+    def changed(self, overrides: Iterable[str], folder: Path = Path()) -> Self:
+        """Paths in `overrides` are relative to `folder`."""
+        tables = self.model_dump(mode="json", exclude_unset=True)
+        for override in overrides:
+            _apply(tables, override, folder)
+        return self.parse(tables, folder)
 
     def to_toml(self, given_only: bool = False) -> str:
         return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True, exclude_unset=given_only))
 
 
 def as_experiment(experiment: Experiment | str | os.PathLike[str], overrides: Iterable[str] = ()) -> Experiment:
-    if not isinstance(experiment, Experiment):
-        return Experiment.read(experiment, overrides)
-    tables = experiment.model_dump(mode="json", exclude_unset=True)
-    for override in overrides:
-        _apply(tables, override)
-    return Experiment.parse(tables)
+    return (
+        experiment.changed(overrides) if isinstance(experiment, Experiment) else Experiment.read(experiment, overrides)
+    )
 
 
-def _apply(tables: dict[str, Any], override: str) -> None:
+def _apply(tables: dict[str, Any], override: str, folder: Path) -> None:
     key, equals, text = (part.strip() for part in override.partition("="))
     if not equals or not key:
         raise UserError(f'--set takes KEY=VALUE, such as training.steps=100, not "{override}".')
@@ -96,16 +78,22 @@ def _apply(tables: dict[str, Any], override: str) -> None:
     except tomllib.TOMLDecodeError:
         value = text
     *sections, name = key.split(".")
+    is_path = name in _PATH_KEYS or (name in ("kind", "loss") and ".py:" in text)
     table: Any = tables
     try:
         for section in sections:
             table = table[int(section)] if isinstance(table, list) else table.setdefault(section, {})
-        table[name] = _from_working_folder(value) if name in _PATH_KEYS else value
+        if text:
+            table[name] = _absolute(value, folder) if is_path else value
+        else:
+            table.pop(name, None)
     except (ValueError, IndexError, TypeError, AttributeError):
         raise UserError(f"--set {key}: {'.'.join(sections)} is not a table of the experiment.") from None
 
 
-def _from_working_folder(value: Any) -> Any:
+def _absolute(value: Any, folder: Path) -> Any:
     if isinstance(value, list):
-        return [_from_working_folder(item) for item in value]
-    return str(Path(value).expanduser().absolute()) if isinstance(value, str) and not is_url(value) else value
+        return [_absolute(item, folder) for item in value]
+    return (
+        str((folder / Path(value).expanduser()).absolute()) if isinstance(value, str) and not is_url(value) else value
+    )

@@ -4,27 +4,31 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
-from graphcast_ocean.data.loader import Loader, OwnPortions, ShuffledStarts
+from graphcast_ocean.data.loader import Loader, OwnPortions, ShuffledStarts, SideBySide
 from graphcast_ocean.data.samples import Batch, Starts
 from graphcast_ocean.parallel.layout import Layout
-from graphcast_ocean.training.optimiser import learning_rate
-from graphcast_ocean.training.schedule import Schedule
-from graphcast_ocean.training.steps import PORTION_SPECS, Portion
+from graphcast_ocean.training.objective import Portion
+from graphcast_ocean.training.schedule import Schedule, truth_share
+from graphcast_ocean.training.settings import Stage
+
+# Sets the order of the meta samples, and the noise of validation, apart from those of every stage and seed.
+_APART = 2**31
 
 
 class Delivery(NamedTuple):
     portion: Portion
     ends_batch: bool
     rate: float
-    rollout: int
+    stage: Stage
 
 
 @dataclass(frozen=True, eq=False)
 class Feed:
-    """The samples of a step follow from the seed and the step alone, whatever the layout."""
+    """The samples of a step and their noise follow from the seed and the step alone, whatever the layout."""
 
     loader: Loader
     schedule: Schedule
@@ -34,26 +38,42 @@ class Feed:
     training_starts: list[Starts]
     """For each stage."""
     validation_starts: Starts
+    with_meta: bool = False
+    """Whether each portion brings as many other samples of the training period."""
 
     def training(self, done: int) -> Generator[Delivery, None, None]:
-        schedule = self.schedule
+        schedule, own = self.schedule, self.layout.own_samples(self.size)
         count = -(-schedule.batch // self.size)
         for number, (stage, starts) in enumerate(zip(schedule.stages, self.training_starts, strict=True)):
-            order = ShuffledStarts(starts, schedule.batch, stage.steps, (schedule.seed * 1009 + number) % 2**32)
-            portions = OwnPortions(order, count, self.size, self.layout.own_samples(self.size))
+            seed = (schedule.seed * 1009 + number) % 2**32
+            orders = [ShuffledStarts(starts, schedule.batch, stage.steps, seed ^ apart) for apart in (0, _APART)]
+            portions, meta = (OwnPortions(order, count, self.size, own) for order in orders)
+            batches = self.loader.batches(
+                SideBySide(portions, meta) if self.with_meta else portions, stage.rollout, done * count
+            )
             shares = portions.shares(schedule.batch)
-            for index, batch in enumerate(self.loader.batches(portions, stage.rollout, done * count), done * count):
+            for index, batch in enumerate(batches, done * count):
                 step, part = divmod(index, count)
-                rate = learning_rate(schedule.stages, schedule.learning_rate, schedule.warmup, number, step)
-                yield Delivery(self._placed(batch, shares[part]), part == count - 1, rate, stage.rollout)
+                first = step * schedule.batch + part * self.size
+                portion = self._placed(batch, shares[part], seed, first, truth_share(stage, step))
+                yield Delivery(portion, part == count - 1, schedule.rate(number, step), stage)
             done = max(0, done - stage.steps)
 
     def validation(self) -> Iterator[Portion]:
-        """Every sample counts once."""
+        """Every sample counts once, and has the same noise each time."""
         starts = self.validation_starts
         portions = OwnPortions([starts], -(-len(starts) // self.size), self.size, self.layout.own_samples(self.size))
         for index, shares in enumerate(portions.shares(len(starts))):
-            yield self._placed(self.loader.sampler.batch(portions[index], self.schedule.longest_rollout), shares)
+            batch = self.loader.sampler.batch(portions[index], self.schedule.longest_rollout)
+            yield self._placed(batch, shares, _APART, index * self.size)
 
-    def _placed(self, batch: Batch, shares: Float[np.ndarray, "own"]) -> Portion:
-        return self.layout.place(Portion(batch, shares), PORTION_SPECS, own_samples=True)
+    def _placed(
+        self, batch: Batch, shares: Float[np.ndarray, "own"], seed: int, first: int, truth: float = 0
+    ) -> Portion:
+        own, meta = len(shares), None
+        if len(batch.targets) > own:
+            batch, meta = jax.tree.map(lambda array: array[:own], batch), jax.tree.map(lambda array: array[own:], batch)
+        numbers = first + np.arange(self.size)[self.layout.own_samples(self.size)]
+        seeds = np.stack([np.full(own, seed), numbers], axis=-1).astype(np.uint32)
+        portion = Portion(batch, shares, seeds, np.full(own, truth, np.float32), meta)
+        return self.layout.place(portion, portion.specs(), own_samples=True)

@@ -10,20 +10,21 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from graphcast_ocean.model.run import save_weights
-from graphcast_ocean.networks.architecture import Weights
+from graphcast_ocean.model.run import Run, save_weights
 from graphcast_ocean.parallel.cluster import is_leader, on_leader
 from graphcast_ocean.parallel.layout import Layout
 from graphcast_ocean.training.checkpoints import Checkpoints
 from graphcast_ocean.training.folder import RunFolder
 from graphcast_ocean.training.metrics import MetricsLog
 from graphcast_ocean.training.steps import TrainingState
+from graphcast_ocean.training.weight_maps import save_weight_maps
 
 
 @dataclass
 class Journal:
     folder: RunFolder
     layout: Layout
+    run: Run
     saved_step: int = 0
     best_loss: float = math.inf
     _checkpoints: Checkpoints | None = None
@@ -66,13 +67,15 @@ class Journal:
         if self._metrics:
             self._metrics.write(step, line)
 
-    def offer(self, weights: Weights, validation_loss: float | None) -> None:
-        """They become the run's weights if they are the best so far, or if nothing is there to judge them by."""
+    def offer(self, state: TrainingState, validation_loss: float | None) -> None:
+        """Its weights become the run's if they are the best so far, or if nothing is there to judge them by."""
         if validation_loss is None or validation_loss < self.best_loss:
             self.best_loss = math.inf if validation_loss is None else validation_loss
-            whole = self.layout.fetch(weights)
+            weights, reweighting = self.layout.fetch((state.kept_weights, state.reweighting))
             if is_leader():
-                save_weights(self.folder.path, whole)
+                save_weights(self.folder.path, weights)
+                if reweighting:
+                    save_weight_maps(self.folder.path, self.run, reweighting.mean_map)
 
     def save(self, step: int, state: TrainingState, validation_loss: float | None) -> None:
         whole, self.saved_step = self.layout.fetch(state), step

@@ -12,27 +12,22 @@ from datetime import timedelta
 
 import jax
 import numpy as np
-import optax
-from jax.sharding import PartitionSpec
 from jaxtyping import Array
 
 from graphcast_ocean.console import log, progress_bar
 from graphcast_ocean.errors import UserError
-from graphcast_ocean.networks.architecture import Architecture, Weights
+from graphcast_ocean.networks.architecture import Weights
 from graphcast_ocean.parallel.cluster import is_leader, termination_request, wait_for_all
 from graphcast_ocean.parallel.costs import product_flops
 from graphcast_ocean.parallel.hardware import GIB, peak_memory
-from graphcast_ocean.parallel.layout import EVERYWHERE
 from graphcast_ocean.training.feed import Delivery, Feed
 from graphcast_ocean.training.journal import Journal
-from graphcast_ocean.training.objective import Objective
+from graphcast_ocean.training.learner import Learner
+from graphcast_ocean.training.settings import Stage
 from graphcast_ocean.training.steps import (
     Outcome,
     Total,
     TrainingState,
-    add_gradient,
-    apply_gradient,
-    first_state,
     portion_loss,
 )
 
@@ -53,6 +48,7 @@ class _Interval:
         return {
             "loss": float(np.mean([outcome.loss for outcome in self.outcomes], dtype=float)),
             "gradient_norm": float(np.mean([outcome.gradient_norm for outcome in self.outcomes], dtype=float)),
+            "seconds": elapsed,
             "samples_per_second": len(self.outcomes) * batch / elapsed,
             "flops_per_second": self.flops / elapsed,
             "peak_memory_gib": peak_memory() / GIB,
@@ -62,28 +58,26 @@ class _Interval:
 
 @dataclass
 class Trainer:
-    architecture: Architecture
-    optimiser: optax.GradientTransformation
-    objective: Objective
+    learner: Learner
     feed: Feed
     journal: Journal
     profile: bool = False
     _interval: _Interval = field(default_factory=_Interval)
     _saved_at: float = field(default_factory=time.monotonic)
-    _flops: dict[int, int] = field(default_factory=dict)
-    """Of one portion, by the length of its rollout."""
+    _flops: dict[Stage, int] = field(default_factory=dict)
+    """Of one portion."""
 
     def run(self, weights: Weights) -> None:
         """From `weights`, or from the folder's latest checkpoint if it has one."""
         layout, steps = self.feed.layout, self.feed.schedule.steps
         wait_for_all()
-        state, total = first_state(self.optimiser, layout, layout.place(weights, layout.weight_specs(weights)))
+        state, total = self.learner.begin(layout.place(weights, layout.weight_specs(weights)))
         with termination_request() as terminated, self.journal.opened() as journal:
             if journal.saved_step:
                 state = journal.restore(state)
                 log.info(f"Resuming {journal.folder} at step {journal.saved_step:,} of {steps:,}.")
             elif not steps:
-                journal.offer(state.weights, None)
+                journal.offer(state, None)
             self._train(state, total, terminated)
         if journal.saved_step < steps:
             log.warning(f"Stopped by SIGTERM at step {journal.saved_step:,}, which is saved. The same command resumes.")
@@ -100,7 +94,7 @@ class Trainer:
                 assert upcoming is not None
                 if step == first_profiled:
                     profiling.enter_context(jax.profiler.trace(self.journal.folder.path / "profile"))
-                notes = {"learning_rate": upcoming.rate, "rollout": upcoming.rollout}
+                notes = {"learning_rate": upcoming.rate, "rollout": upcoming.stage.rollout}
                 with jax.profiler.StepTraceAnnotation("step", step_num=step):
                     state, total, upcoming = self._step(state, total, upcoming, deliveries, terminated)
                 if step == first_profiled + _PROFILED_STEPS - 1:
@@ -124,11 +118,11 @@ class Trainer:
     ) -> tuple[TrainingState, Total, Delivery | None]:
         """Each portion is fetched and sent while the devices work on the one before."""
         while True:
-            arguments = self.architecture, state.weights, self.objective, delivery.portion, total
-            if delivery.rollout not in self._flops:
-                self._flops[delivery.rollout] = product_flops(add_gradient.trace(*arguments).jaxpr.jaxpr)
-            self._interval.flops += self._flops[delivery.rollout]
-            total = add_gradient(*arguments)
+            stage, portion = delivery.stage, delivery.portion
+            if stage not in self._flops:
+                self._flops[stage] = product_flops(self.learner.trace(stage, state, total, portion).jaxpr.jaxpr)
+            self._interval.flops += self._flops[stage]
+            state, total = self.learner.take(stage, state, total, portion, delivery.rate)
             if delivery.ends_batch:
                 break
             following = self._fetch_behind(deliveries, total.loss)
@@ -136,11 +130,7 @@ class Trainer:
             delivery = following
         # Clocks and signals differ between hosts, so they only make requests, on which all then act at the same step.
         is_due = time.monotonic() - self._saved_at >= 60 * self.feed.schedule.checkpoint_minutes
-        layout = self.feed.layout
-        requests = layout.place(
-            np.tile([terminated.is_set(), is_due], (layout.mesh.size, 1)), PartitionSpec(EVERYWHERE)
-        )
-        state, total, outcome = apply_gradient(self.optimiser, layout, state, total, delivery.rate, requests)
+        state, total, outcome = self.learner.update(state, total, delivery.rate, (terminated.is_set(), is_due))
         following = self._fetch_behind(deliveries, outcome.loss)
         self._interval.outcomes.append(jax.device_get(outcome))
         return state, total, following
@@ -168,8 +158,8 @@ class Trainer:
         line = self._interval.summary(schedule.batch) | notes
         if validates:
             if len(self.feed.validation_starts):
-                line["validation_loss"] = self._validation_loss(state.weights, step)
-            journal.offer(state.weights, line.get("validation_loss"))
+                line["validation_loss"] = self._validation_loss(state.kept_weights, step)
+            journal.offer(state, line.get("validation_loss"))
         journal.log(step, line)
         if saves or validates:
             journal.save(step, state, line.get("validation_loss"))
@@ -179,10 +169,11 @@ class Trainer:
 
     def _validation_loss(self, weights: Weights, step: int) -> float:
         parts: list[Array] = []
+        architecture, objective = self.learner.architecture, self.learner.objective.for_validation()
         for portion in self.feed.validation():
             # One portion is read while another is scored, and no more pile up on the devices.
             jax.block_until_ready(parts[-1:])
-            parts.append(portion_loss(self.architecture, weights, self.objective, portion))
+            parts.append(portion_loss(architecture, weights, objective, portion))
         if not math.isfinite(loss := sum(map(float, parts))):
             raise UserError(f"The validation loss is not finite at step {step}. Lower training.learning_rate.")
         return loss

@@ -1,24 +1,27 @@
-"""The three ways a run begins: from nothing, from a parent run, or from where it stopped."""
+"""How a run begins: from nothing, from a parent run, or from where it stopped."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphcast_ocean.data.channels import size_of
 from graphcast_ocean.data.forcings import COMPUTED
 from graphcast_ocean.data.record import Record
 from graphcast_ocean.data.stores import digest
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.graph.edges import EdgeRules
-from graphcast_ocean.model.assembly import domain_for, open_for, workload_of
-from graphcast_ocean.model.buckets import local_run
+from graphcast_ocean.model.assembly import open_for, workload_of
 from graphcast_ocean.model.run import Manifest, Run
 from graphcast_ocean.parallel.hardware import Hardware
 from graphcast_ocean.parallel.policy import ComputeSettings
-from graphcast_ocean.training.experiment import Experiment
+from graphcast_ocean.plugins import Code, import_code, import_path, is_foreign
+from graphcast_ocean.training.experiment import Experiment, as_experiment
 from graphcast_ocean.training.folder import RunFolder
-from graphcast_ocean.training.problem import Problem, define_problem, split_for
+from graphcast_ocean.training.inheritance import inherited_run
+from graphcast_ocean.training.problem import Problem, define_problem
 from graphcast_ocean.training.schedule import resolve_training
+from graphcast_ocean.training.settings import TrainingSettings
 
 # Settings that say where data is, how often to write, or how to use the devices at hand.
 # Whether it is the same data is checked by its values.
@@ -29,13 +32,62 @@ _HARMLESS = (
 _ADDRESSES = ("path", "cache", "endpoint", "anonymous")
 
 
-def new_run(requested: Experiment, hardware: Hardware) -> tuple[Run, Problem]:
+class Foreign(NamedTuple):
+    """The user's own code in a job."""
+
+    network: Code | None = None
+    loss: Code | None = None
+
+    def named_in(self, experiment: Experiment) -> tuple[Experiment, "Foreign"]:
+        """The experiment with the names of what was given, and all that it names, imported."""
+        named = {"network.kind": self.network, "training.loss": self.loss}
+        experiment = as_experiment(experiment, [f"{key}={import_path(code)}" for key, code in named.items() if code])
+        names = experiment.network.kind, experiment.training.loss or ""
+        codes = (
+            code or (import_code(name) if is_foreign(name) else None) for code, name in zip(self, names, strict=True)
+        )
+        return experiment, Foreign(*codes)
+
+
+def new_run(requested: Experiment, hardware: Hardware, foreign: Foreign = Foreign()) -> tuple[Run, Problem]:  # noqa: B008
     """Unless it inherits them, the run's statistics are still blank."""
-    run, problem = inherited_run(requested) if requested.training.init else _from_nothing(requested, hardware)
+    if requested.training.init:
+        run, problem = inherited_run(requested, foreign.network)
+    else:
+        run, problem = _from_nothing(requested, hardware, foreign.network)
     experiment, sample = problem.experiment, workload_of(run, problem.record.domain, 1, 1)
-    training = resolve_training(experiment.training, sample, len(problem.ticks("train")), hardware)
+    is_fine_tuning = bool(problem.parent) and not problem.is_transfer
+    training = resolve_training(
+        _with_loss(experiment, run), sample, len(problem.ticks("train")), hardware, is_fine_tuning
+    )
     compute = experiment.compute.replace(precision=experiment.compute.precision_on(hardware))
-    return run, replace(problem, experiment=experiment.replace(training=training, compute=compute))
+    return run, replace(problem, experiment=experiment.replace(training=training, compute=compute), loss=foreign.loss)
+
+
+def _with_loss(experiment: Experiment, run: Run) -> TrainingSettings:
+    """Settles the loss, and refuses what does not combine with the network and the data."""
+    noise, seasonal = run.manifest.network.noise, run.statistics.seasonal
+    training = experiment.training.with_defaults(loss="crps" if noise else "mse", members=2 if noise else None)
+    if training.seeks_extremes:
+        training = training.replace(extremes=training.extremes.with_defaults(by="anomaly" if seasonal else "value"))
+    hides_channels = any(stage.task == "masked" for stage in training.stages or ())
+    rules = {
+        'training.loss = "crps" and training.members need network.noise above 0': (
+            not noise and (training.loss == "crps" or training.members)
+        ),
+        f'Under training.loss = "{training.loss}" a network learns to ignore network.noise. Use "crps"': (
+            noise and training.loss != "crps" and not is_foreign(training.loss)
+        ),
+        'training.extremes.by = "anomaly" needs task.normalisation = "seasonal"': (
+            training.extremes.by == "anomaly" and not seasonal
+        ),
+        'The task "masked" in training.stages needs at least two channels in task.state': (
+            hides_channels and size_of(run.channels.of("state")) < 2
+        ),
+    }
+    if broken := [rule for rule, is_broken in rules.items() if is_broken]:
+        raise UserError(f"{broken[0]}.")
+    return training
 
 
 def with_provenance(run: Run, requested: Experiment, problem: Problem) -> Run:
@@ -47,70 +99,20 @@ def with_provenance(run: Run, requested: Experiment, problem: Problem) -> Run:
     return replace(run, manifest=run.manifest.replace(training=made))
 
 
-def _from_nothing(requested: Experiment, hardware: Hardware) -> tuple[Run, Problem]:
+def _from_nothing(requested: Experiment, hardware: Hardware, foreign: Code | None) -> tuple[Run, Problem]:
     problem = define_problem(requested)
     record, points = problem.record, problem.record.domain.points
     problem.starts("train", 1)
-    recipe = requested.mesh.resolved(points)
-    mesh = recipe.build(points)
-    width, layers = (48, 4) if not hardware.accelerated else (512, 16) if len(points) > 30_000 else (128, 8)
-    network = requested.network.with_defaults(width=width, layers=layers)
-    manifest = Manifest(
-        channels=record.channels, edges=EdgeRules(), width=network.width or 0, layers=network.layers or 0
-    )
+    network = requested.network.resolved(points, hardware.accelerated, requested.training.loss == "crps")
+    recipe = requested.mesh.resolved(points) if network.has_mesh else requested.mesh
+    mesh = recipe.build(points) if network.has_mesh else None
+    manifest = Manifest(channels=record.channels, edges=EdgeRules(), network=network)
     problem = replace(problem, experiment=problem.experiment.replace(mesh=recipe, network=network))
-    return Run(manifest, problem.blank_statistics(), mesh, record.domain), problem
+    return Run(manifest, problem.blank_statistics(), mesh, record.domain, foreign), problem
 
 
-def inherited_run(requested: Experiment) -> tuple[Run, Problem]:
-    folder = requested.training.init or ""
-    parent = Run.load(local_run(folder))
-    channels, made = parent.channels, parent.manifest.training.get("resolved")
-    if made:
-        stored = Experiment.parse(made)
-        inherited = {"task": stored.task, "mesh": stored.mesh, "network": stored.network}
-    else:
-        inherited = _implied_settings(parent)
-    for section, settings in inherited.items():
-        for key in sorted(getattr(requested, section).model_fields_set):
-            given, own = getattr(getattr(requested, section), key), getattr(settings, key)
-            if given is not None and given != own and not (isinstance(own, tuple) and set(given) == set(own)):
-                raise UserError(
-                    f"{section}.{key} = {given!r}, but training.init inherits {own!r} from {folder}. Leave it out."
-                )
-    if requested.data.parent and not channels.boundary:
-        raise UserError(f"data.parent is given, but {folder} has no boundary.")
-    channels = channels.replace(boundary_from_parent=requested.data.parent is not None)
-    archive = open_for(parent, requested.data)
-    record = Record(archive, channels, domain_for(parent, archive), requested.loader.threads)
-    experiment = requested.replace(**inherited, split=split_for(requested, record.clock))
-    manifest = parent.manifest.replace(channels=channels, resolution=None)
-    return Run(manifest, parent.statistics, parent.mesh, record.domain), Problem(experiment, record)
-
-
-def _implied_settings(imported: Run) -> dict[str, Any]:
-    """What an imported checkpoint's experiment would say."""
-    channels, manifest, blank = imported.channels, imported.manifest, Experiment.model_fields
-    roles = {role: tuple(v.name for v in channels.of(role)) for role in ("state", "output", "forcing", "static")}
-    levels = max(variable.levels for variable in channels.variables) or None
-    task = {
-        "history": channels.history,
-        "step": channels.step,
-        "levels": levels,
-        "normalisation": "level",
-        "computed": (),
-    }
-    return {
-        "task": blank["task"].default.replace(**roles, **task),
-        "mesh": blank["mesh"].default.replace(
-            refinement=round(np.emath.logn(4, len(imported.mesh.faces) / 20)), masked=False
-        ),
-        "network": blank["network"].default.replace(width=manifest.width, layers=manifest.layers),
-    }
-
-
-def resumed_run(requested: Experiment, folder: RunFolder) -> tuple[Run, Problem]:
-    run = Run.load(folder.path)
+def resumed_run(requested: Experiment, folder: RunFolder, foreign: Foreign) -> tuple[Run, Problem]:
+    run = replace(Run.load(folder.path), foreign=foreign.network)
     if not run.manifest.training or run.domain is None:
         raise UserError(f"{folder} is an imported run. To fine-tune it, set training.init and choose another --out.")
     first, resolved = (Experiment.parse(run.manifest.training[key]) for key in ("requested", "resolved"))
@@ -130,7 +132,7 @@ def resumed_run(requested: Experiment, folder: RunFolder) -> tuple[Run, Problem]
     record = Record(open_for(run, requested.data), run.channels, run.domain, requested.loader.threads)
     compute = requested.compute.replace(precision=resolved.compute.precision)
     changed = {"data": requested.data, "loader": requested.loader, "training": training, "compute": compute}
-    problem = Problem(resolved.replace(**changed), record)
+    problem = Problem(resolved.replace(**changed), record, foreign.loss)
     if fingerprint(problem) != run.manifest.training["data"]:
         raise UserError(
             f"data.path: {record.archive.name} is not the data that {folder} began with. Choose another --out."

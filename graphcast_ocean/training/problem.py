@@ -15,6 +15,8 @@ from graphcast_ocean.data.statistics import Statistics, cached_statistics
 from graphcast_ocean.data.task import default_computed, task_variables, variable_of
 from graphcast_ocean.data.timeline import Clock, Step, Ticks
 from graphcast_ocean.errors import UserError
+from graphcast_ocean.model.run import Run
+from graphcast_ocean.plugins import Code
 from graphcast_ocean.training.experiment import Experiment
 
 
@@ -22,6 +24,12 @@ from graphcast_ocean.training.experiment import Experiment
 class Problem:
     experiment: Experiment
     record: Record
+    loss: Code | None = None
+    """A user's own."""
+    parent: Run | None = None
+    """The run that a new one starts from."""
+    is_transfer: bool = False
+    """Whether that run has other variables, points or another mesh."""
 
     def ticks(self, period: str) -> Ticks:
         bounds = getattr(self.experiment.split, period)
@@ -61,7 +69,8 @@ class Problem:
         )
 
 
-def define_problem(experiment: Experiment) -> Problem:
+def define_problem(experiment: Experiment, like: Channels | None = None) -> Problem:
+    """`like` are the channels of a run whose way of reading its inputs is to be kept."""
     archive, task = open_archive(experiment.data), experiment.task
     state = [variable_of(archive, name, "state", task) for name in task.state]
     clock = clock_of(archive, state, Step.parse(task.step) if task.step else None)
@@ -70,12 +79,19 @@ def define_problem(experiment: Experiment) -> Problem:
     years = years_of(clock, training)
     task = task.with_defaults(
         step=str(clock.step),
-        computed=default_computed(clock.step, years),
+        # The mesh networks are told where each point is in any case.
+        computed=(*default_computed(clock.step, years), *["coordinates"] * (not experiment.network.has_mesh)),
         normalisation="seasonal" if years >= RELIABLE_YEARS else "level",
         harmonics=cycle_for(clock, years).yearly,
     )
+    with_history = {variable.name for variable in like.variables if variable.with_history} if like else set()
     channels = Channels(
-        variables=task_variables(task, archive),
+        variables=tuple(
+            variable.replace(with_history=variable.role == "forcing" and variable.name in with_history)
+            for variable in task_variables(task, archive)
+        ),
+        inputs=like.inputs if like else "differences",
+        prediction=task.prediction,
         history=task.history,
         step=str(clock.step),
         boundary=task.boundary,

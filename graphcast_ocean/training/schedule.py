@@ -1,5 +1,6 @@
 """How long a run trains, in what stages, with every default chosen."""
 
+import math
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Self
@@ -8,13 +9,15 @@ import numpy as np
 
 from graphcast_ocean.parallel.hardware import Hardware
 from graphcast_ocean.parallel.policy import Workload
-from graphcast_ocean.training.experiment import Stage, TrainingSettings
+from graphcast_ocean.training.settings import Stage, TrainingSettings
 
 # About three minutes on two cores, and a few hours on one accelerator.
 _CPU_FLOPS, _ACCELERATOR_FLOPS = 1.5e13, 1e18
 _MOST_EPOCHS = 40
 # On a tiny grid the time of a step is overhead, which its arithmetic does not show.
 _MOST_CPU_STEPS = 5000
+_FIRST_TRUTH_SHARE = 0.9
+_SINGLE_STEPS = (Stage(steps=1),)
 
 
 @dataclass(frozen=True)
@@ -42,11 +45,28 @@ class Schedule:
         """Validation always uses this length, so that its losses compare across stages."""
         return max(stage.rollout for stage in self.stages)
 
+    def rate(self, number: int, step: int) -> float:
+        """At `step` of that stage. Stages of one task that have no rate share one warm-up and cosine decay."""
+        stage = self.stages[number]
+        if stage.learning_rate:
+            return stage.learning_rate
+        shared = [other.steps if other.task == stage.task and not other.learning_rate else 0 for other in self.stages]
+        step += sum(shared[:number])
+        if step < self.warmup:
+            return self.learning_rate * (step + 1) / self.warmup
+        return self.learning_rate * (1 + math.cos(math.pi * (step - self.warmup) / (sum(shared) - self.warmup))) / 2
+
     def validates_at(self, step: int) -> bool:
         return step % self.validate_every == 0 or step == self.steps
 
 
-def resolve_training(settings: TrainingSettings, sample: Workload, frames: int, hardware: Hardware) -> TrainingSettings:
+def truth_share(stage: Stage, step: int) -> float:
+    return _FIRST_TRUTH_SHARE * (1 - step / max(1, stage.steps - 1)) if stage.scheduled_sampling else 0.0
+
+
+def resolve_training(
+    settings: TrainingSettings, sample: Workload, frames: int, hardware: Hardware, is_fine_tuning: bool = False
+) -> TrainingSettings:
     """`sample` is the work of one sample and one step, and `frames` the length of the training period."""
     on_cpu = not hardware.accelerated
     batch = int(np.clip(min((2e5 if on_cpu else 4e6) // sample.points, frames), 1, 4 if on_cpu else 16))
@@ -59,15 +79,20 @@ def resolve_training(settings: TrainingSettings, sample: Workload, frames: int, 
     if settings.steps is not None or settings.stages:
         steps = sum(stage.steps for stage in settings.stages or ()) if settings.steps is None else settings.steps
     # The published rate, and more for narrow networks, whose weights are larger.
-    rate = 1e-3 * min(3, np.sqrt(512 / sample.width))
+    rate = 1e-3 * min(3, np.sqrt(512 / sample.width)) / (30 if is_fine_tuning else 1)
+    settings = settings.with_defaults(batch=batch, learning_rate=float(f"{rate:.2g}"), validation_samples=128)
+    # Its steps, and what follows from them, wait for a timing.
+    if settings.minutes:
+        return settings.replace(stages=_scaled(settings.stages or _SINGLE_STEPS, max(1, steps)))
+    return with_steps(settings, steps)
+
+
+def with_steps(settings: TrainingSettings, steps: int) -> TrainingSettings:
     return settings.with_defaults(
-        batch=batch,
-        learning_rate=float(f"{rate / 30 if settings.init else rate:.2g}"),
         warmup=min(1000, steps // 20),
         validate_every=int(np.clip(steps // 10, 20, 2000)),
-        validation_samples=128,
         log_every=int(np.clip(steps // 100, 1, 50)),
-    ).replace(steps=steps, stages=_scaled(settings.stages or (Stage(rollout=1, steps=1),), steps))
+    ).replace(steps=steps, minutes=None, stages=_scaled(settings.stages or _SINGLE_STEPS, steps))
 
 
 def _scaled(stages: tuple[Stage, ...], steps: int) -> tuple[Stage, ...]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -13,18 +13,19 @@ from graphcast_ocean.data.domain import Domain
 from graphcast_ocean.data.samples import Batch, Drivers, Window
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.graph.edges import EdgeLists
-from graphcast_ocean.model.assembly import architecture_of, forecaster_of, workload_of
+from graphcast_ocean.model.assembly import geometry_of, partitions_for, workload_of
+from graphcast_ocean.model.forecaster import Forecaster
 from graphcast_ocean.model.run import Run
 from graphcast_ocean.networks.interface import Geometry
 from graphcast_ocean.parallel.costs import compiled_bytes, offloaded_bytes, product_flops
 from graphcast_ocean.parallel.hardware import GIB, Hardware
-from graphcast_ocean.parallel.layout import Layout, partition_counts
+from graphcast_ocean.parallel.layout import Layout
 from graphcast_ocean.parallel.policy import POLICIES, ComputeSettings, Policy, PolicyName, Workload
-from graphcast_ocean.training.experiment import TrainingSettings
-from graphcast_ocean.training.objective import Objective
-from graphcast_ocean.training.optimiser import make_optimiser
+from graphcast_ocean.plugins import Code
+from graphcast_ocean.training.learner import Learner
+from graphcast_ocean.training.objective import Objective, Portion
 from graphcast_ocean.training.schedule import Schedule
-from graphcast_ocean.training.steps import PORTION_SPECS, Portion, add_gradient, first_state
+from graphcast_ocean.training.settings import TrainingSettings
 
 # On a CPU, touching more fresh memory than this costs as much as computing the values again.
 _CPU_KEPT_BYTES = 500e6
@@ -38,10 +39,8 @@ class Arrangement(NamedTuple):
     work: Workload
     """Of one device on one portion."""
     portions: int
-
-    @property
-    def portion_size(self) -> int:
-        return self.work.batch * self.layout.rows
+    portion_size: int
+    """In samples, over all devices."""
 
     def settings(self) -> dict[str, Any]:
         return {"policy": self.policy.name, "partitions": self.layout.partitions, "accumulate": self.portions}
@@ -71,9 +70,10 @@ class Cost:
 class Sizer:
     run: Run
     domain: Domain
-    edges: EdgeLists
+    edges: EdgeLists | None
     training: TrainingSettings
     hardware: Hardware
+    loss: Code | None = None
     _costs: dict[Arrangement, Cost] = field(default_factory=dict)
 
     def choose(self, settings: ComputeSettings) -> Cost:
@@ -98,7 +98,11 @@ class Sizer:
         """Smaller portions cost the least time, then recomputation, then partitions, and offloading the most."""
         schedule, hardware = Schedule.of(self.training), self.hardware
         whole = workload_of(self.run, self.domain, schedule.batch, schedule.longest_rollout)
-        counts = partition_counts(len(hardware.devices), settings.partitions)
+        counts = partitions_for(self.run, len(hardware.devices), settings.partitions, self.training.needs_whole_fields)
+        if self.training.loss == "dwmse":
+            if (settings.accumulate or 1) > 1:
+                raise UserError('training.loss = "dwmse" needs its batch at once, so compute.accumulate must be 1.')
+            settings = settings.replace(accumulate=1)
         # No device should be left without a sample.
         counts = [n for n in counts if schedule.batch % (len(hardware.devices) // n) == 0] or counts
         names: list[PolicyName] = list(POLICIES[:-1]) if settings.policy == "auto" else [settings.policy]
@@ -110,31 +114,34 @@ class Sizer:
             own = math.ceil(schedule.batch / layout.rows)
             sizes = [size for size in range(own, 0, -1) if own % size == 0]
             for size in [math.ceil(own / settings.accumulate)] if settings.accumulate else sizes:
-                work = whole.on_one_device(size, partitions)
+                work = whole.on_one_device(size * (self.training.members or 1), partitions)
                 policy = Policy.choose(name, settings, work, hardware)
                 keeps_by_default = name == "keep" and settings.policy == "auto"
                 if keeps_by_default and not hardware.accelerated and policy.activation_bytes(work) > _CPU_KEPT_BYTES:
                     break
-                yield Arrangement(policy, layout, work, math.ceil(own / size))
+                yield Arrangement(policy, layout, work, math.ceil(own / size), size * layout.rows)
 
     def cost(self, arrangement: Arrangement) -> Cost:
         if arrangement not in self._costs:
             self._costs[arrangement] = self._compile(arrangement)
         return self._costs[arrangement]
 
+    def learner(self, run: Run, geometry: Geometry, layout: Layout) -> Learner:
+        """On the host. `run` is this one, with blank or real statistics."""
+        forecaster = Forecaster.create(run.channels, self.domain, run.statistics, geometry, layout)
+        return Learner.of(run, Objective.create(forecaster, run, self.domain, self.training, self.loss), self.training)
+
     def _compile(self, arrangement: Arrangement) -> Cost:
-        policy, layout, work, portions = arrangement
-        forecaster = forecaster_of(self.run, self.domain, policy, layout, self.edges)
-        objective = Objective.create(forecaster, self.run.channels, self.domain, self.run.statistics)
-        architecture = architecture_of(self.run)
-        shapes = jax.eval_shape(
-            lambda w: first_state(make_optimiser(self.training), layout, w), architecture.abstract()
-        )
+        policy, layout, work, portions, size = arrangement
+        geometry = geometry_of(self.run, self.domain, policy, layout.partitions, self.edges)
+        learner = self.learner(self.run, geometry, layout)
+        learner = replace(learner, objective=layout.abstract(learner.objective, learner.objective.specs()))
+        shapes = jax.eval_shape(learner.begin, learner.architecture.abstract())
         state, total = layout.abstract(shapes, layout.weight_specs(shapes))
-        portion = layout.abstract(self.portion(arrangement.portion_size, work.rollout), PORTION_SPECS)
-        traced = add_gradient.trace(
-            architecture, state.weights, layout.abstract(objective, objective.specs()), portion, total
-        )
+        portion = self.portion(size, work.rollout)
+        portion = layout.abstract(portion, portion.specs())
+        longest = max(reversed(self.training.stages or ()), key=lambda stage: stage.rollout)
+        traced = learner.trace(longest, state, total, portion)
         temporaries, arguments = compiled_bytes(traced.lower().compile())
         offloaded = offloaded_bytes(traced.jaxpr.jaxpr)
         if self.hardware.is_stand_in:
@@ -144,7 +151,7 @@ class Sizer:
         rows_on_host = math.ceil(on_host / layout.partitions)
         return Cost(
             arrangement,
-            forecaster.geometry,
+            geometry,
             temporaries,
             temporaries + arguments + _bytes_on_device(state.optimiser) + _bytes_on_device(portion),
             _bytes_on_device(state),
@@ -165,7 +172,9 @@ class Sizer:
         rim = array(rollout, state, len(self.domain.rim)) if channels.boundary_from_parent else None
         window = Window(array(history, state, points), array(history, past, points), array(history, terms))
         drivers = Drivers(array(rollout, size_of(forcing), points), array(rollout, terms), rim)
-        return Portion(Batch(window, drivers, array(rollout, size_of(channels.predicted), points)), array())
+        batch = Batch(window, drivers, array(rollout, size_of(channels.predicted), points))
+        seeds, meta = jax.ShapeDtypeStruct((size, 2), np.uint32), batch if self.training.loss == "dwmse" else None
+        return Portion(batch, array(), seeds, array(), meta)
 
     def shortfall(self, cost: Cost) -> str:
         hardware = self.hardware
@@ -192,7 +201,7 @@ class Sizer:
         rollout = ", or a shorter rollout in training.stages" if cost.arrangement.work.rollout > 1 else ""
         return (
             f"No [compute] setting makes it fit. By estimate it needs {devices} such devices, or "
-            f"network.width = {max(2, int(self.run.manifest.width / excess * 0.9))}{rollout}."
+            f"network.width = {max(2, int(cost.arrangement.work.width / excess * 0.9))}{rollout}."
         )
 
 

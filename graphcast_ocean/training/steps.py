@@ -1,32 +1,31 @@
 """The compiled parts of training. One device is the 1 × 1 layout of the same code."""
 
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float
 
-from graphcast_ocean.data.samples import Batch
-from graphcast_ocean.model.forecaster import WINDOW_SPECS, driver_specs
 from graphcast_ocean.networks.architecture import Architecture, Weights
+from graphcast_ocean.networks.interface import Network
 from graphcast_ocean.parallel.collectives import Shard
-from graphcast_ocean.parallel.layout import BY_SAMPLE, EVERYWHERE, WHOLE, Layout, by_point
-from graphcast_ocean.training.objective import Objective
+from graphcast_ocean.parallel.layout import EVERYWHERE, WHOLE, Layout
+from graphcast_ocean.training.objective import Objective, Portion
+from graphcast_ocean.training.optimiser import Optimiser, OptimiserState
 
 
 class TrainingState(NamedTuple):
     weights: Weights
-    optimiser: Any
+    optimiser: OptimiserState
+    reweighting: Any = None
 
-
-class Portion(NamedTuple):
-    """The samples of a batch that the devices take at once."""
-
-    batch: Batch
-    shares: Float[Any, "batch"]
-    """Of the mean over the whole batch."""
+    @property
+    def kept_weights(self) -> Weights:
+        """Those that are validated, and that forecast."""
+        return self.weights | (self.optimiser.average or {})
 
 
 class Total(NamedTuple):
@@ -34,6 +33,10 @@ class Total(NamedTuple):
 
     loss: Float[Array, ""]
     gradient: Weights
+
+    @classmethod
+    def nothing(cls, weights: Weights) -> Self:
+        return cls(jnp.zeros((), jnp.float32), jax.tree.map(jnp.zeros_like, weights))
 
 
 class Outcome(NamedTuple):
@@ -44,7 +47,33 @@ class Outcome(NamedTuple):
     """Whether any process made each."""
 
 
-PORTION_SPECS = Portion(Batch(WINDOW_SPECS, driver_specs(1), by_point(4, samples=True)), BY_SAMPLE)
+@dataclass(frozen=True)
+class Sharded:
+    """A network as one device holds it."""
+
+    architecture: Architecture
+    layout: Layout
+    axes: dict[str, tuple[str, ...]]
+    """Over which each weight is split."""
+
+    @classmethod
+    def of(cls, architecture: Architecture, layout: Layout) -> Self:
+        return cls(architecture, layout, {name: layout.weight_axes(s) for name, s in architecture.shapes().items()})
+
+    def network(self, weights: Weights) -> Network:
+        return self.architecture.network({n: Shard(w, self.axes[n]) if self.axes[n] else w for n, w in weights.items()})
+
+    def own_loss(self, weights: Weights, objective: Objective, portion: Portion) -> Float[Array, ""]:
+        """The sum of this over all devices is the portion's share of the batch's loss."""
+        return (objective.sample_losses(self.network(weights), portion) * portion.shares).sum()
+
+    def summed(self, value: Array, but: tuple[str, ...] = ()) -> Array:
+        axes = tuple(axis for axis in EVERYWHERE if axis not in but and self.layout.mesh.shape[axis] > 1)
+        return jax.lax.psum(value, axes) if axes else value
+
+    def summed_gradient(self, gradient: Weights) -> Weights:
+        """Gathering a weight has summed its gradient over the axes that split it; the others are left."""
+        return {name: self.summed(part, self.axes[name]) for name, part in gradient.items()}
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=4)
@@ -52,16 +81,14 @@ def add_gradient(
     architecture: Architecture, weights: Weights, objective: Objective, portion: Portion, total: Total
 ) -> Total:
     layout = objective.forecaster.layout
-    axes, specs = _weight_axes(layout, weights), layout.weight_specs(weights)
+    sharded, specs = Sharded.of(architecture, layout), layout.weight_specs(weights)
 
     def on_device(weights: Weights, objective: Objective, portion: Portion, total: Total) -> Total:
-        loss, gradient = jax.value_and_grad(_own_loss)(weights, architecture, axes, objective, portion)
-        # Gathering a weight has summed its gradient over the axes that split it; the others are left.
-        summed = {name: _summed(layout, part, axes[name]) for name, part in gradient.items()}
-        return jax.tree.map(jnp.add, total, Total(_summed(layout, loss), summed))
+        loss, gradient = jax.value_and_grad(sharded.own_loss)(weights, objective, portion)
+        return jax.tree.map(jnp.add, total, Total(sharded.summed(loss), sharded.summed_gradient(gradient)))
 
     totals: Any = WHOLE, specs
-    in_specs = specs, objective.specs(), PORTION_SPECS, Total(*totals)
+    in_specs = specs, objective.specs(), portion.specs(), Total(*totals)
     return layout.on_each_device(on_device, in_specs, Total(*totals))(weights, objective, portion, total)
 
 
@@ -70,46 +97,17 @@ def portion_loss(
     architecture: Architecture, weights: Weights, objective: Objective, portion: Portion
 ) -> Float[Array, ""]:
     layout = objective.forecaster.layout
-    axes = _weight_axes(layout, weights)
-
-    def on_device(weights: Weights, objective: Objective, portion: Portion) -> Float[Array, ""]:
-        return _summed(layout, _own_loss(weights, architecture, axes, objective, portion))
-
-    in_specs = layout.weight_specs(weights), objective.specs(), PORTION_SPECS
-    return layout.on_each_device(on_device, in_specs, WHOLE)(weights, objective, portion)
-
-
-def _weight_axes(layout: Layout, weights: Weights) -> dict[str, tuple[str, ...]]:
-    return {name: layout.weight_axes(weight.shape) for name, weight in weights.items()}
-
-
-def _own_loss(
-    weights: Weights,
-    architecture: Architecture,
-    axes: dict[str, tuple[str, ...]],
-    objective: Objective,
-    portion: Portion,
-) -> Float[Array, ""]:
-    """The sum of this over all devices is the portion's share of the batch's loss."""
-    network = architecture.network({name: Shard(w, axes[name]) if axes[name] else w for name, w in weights.items()})
-    return (objective.sample_losses(network, portion.batch) * portion.shares).sum()
-
-
-def _summed(layout: Layout, value: Array, but: tuple[str, ...] = ()) -> Array:
-    axes = tuple(axis for axis in EVERYWHERE if axis not in but and layout.mesh.shape[axis] > 1)
-    return jax.lax.psum(value, axes) if axes else value
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def first_state(
-    optimiser: optax.GradientTransformation, layout: Layout, weights: Weights
-) -> tuple[TrainingState, Total]:
-    return _split(layout, (TrainingState(weights, optimiser.init(weights)), _nothing(weights)))
+    sharded, in_specs = (
+        Sharded.of(architecture, layout),
+        (layout.weight_specs(weights), objective.specs(), portion.specs()),
+    )
+    step = layout.on_each_device(lambda *own: sharded.summed(sharded.own_loss(*own)), in_specs, WHOLE)
+    return step(weights, objective, portion)
 
 
 @partial(jax.jit, static_argnums=(0, 1), donate_argnums=(2, 3))
 def apply_gradient(
-    optimiser: optax.GradientTransformation,
+    optimiser: Optimiser,
     layout: Layout,
     state: TrainingState,
     total: Total,
@@ -117,17 +115,8 @@ def apply_gradient(
     requests: Bool[Array, "device request"],
 ) -> tuple[TrainingState, Total, Outcome]:
     """Also returns an empty total for the next batch. Requests ride along, so that agreeing costs no round trip."""
-    direction, optimiser_state = optimiser.update(total.gradient, state.optimiser, state.weights)
-    weights = jax.tree.map(lambda weight, change: weight + rate * change, state.weights, direction)
+    weights, moments = optimiser.step(state.weights, state.optimiser, total.gradient, rate)
     finite = jnp.stack([jnp.isfinite(weight).all() for weight in weights.values()]).all()
     outcome = Outcome(total.loss, optax.tree.norm(total.gradient), finite, requests.any(axis=0))
-    state, total = _split(layout, (TrainingState(weights, optimiser_state), _nothing(weights)))
+    state, total = layout.split((state._replace(weights=weights, optimiser=moments), Total.nothing(weights)))
     return state, total, jax.lax.with_sharding_constraint(outcome, layout.shardings(WHOLE))
-
-
-def _nothing(weights: Weights) -> Total:
-    return Total(jnp.zeros((), jnp.float32), jax.tree.map(jnp.zeros_like, weights))
-
-
-def _split(layout: Layout, tree: Any) -> Any:
-    return jax.lax.with_sharding_constraint(tree, layout.shardings(layout.weight_specs(tree)))

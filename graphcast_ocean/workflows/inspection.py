@@ -129,7 +129,7 @@ def _describe_run(folder: Path) -> str:
         "Grid": f"{run.domain.points.grid}; {len(run.domain.points):,} wet"
         if run.domain
         else f"global, {f'{manifest.resolution:g}°' if manifest.resolution else 'any spacing'}",
-        "Network": f"{manifest.network}, width {manifest.width}, {manifest.layers} layers; {weights}",
+        "Network": f"{manifest.network}; {weights}",
         "Split": "; ".join(
             f"{name} {' to '.join(period)}" for name, period in resolved.get("split", {}).items() if period
         ),
@@ -137,6 +137,8 @@ def _describe_run(folder: Path) -> str:
         "Best": best and f"validation loss {best['validation_loss']:.4g} at step {best['step']:,}",
         **{name.capitalize(): text for name, text in manifest.credits.items()},
     }
+    if run.mesh is None:
+        return _lines(facts)
     return f"{_lines(facts)}\n{_lines(mesh_facts(run.mesh, run.domain.points if run.domain else None))}"
 
 

@@ -10,8 +10,7 @@ import pandas as pd
 
 from graphcast_ocean.console import tracked
 from graphcast_ocean.errors import UserError
-from graphcast_ocean.graph.edges import connect
-from graphcast_ocean.model.assembly import architecture_of, arrange_forecast, forecaster_of
+from graphcast_ocean.model.assembly import architecture_of, arrange_forecast, edges_of, forecaster_of
 from graphcast_ocean.model.forecaster import WINDOW_SPECS, driver_specs
 from graphcast_ocean.model.rollout import advance, prepare
 from graphcast_ocean.parallel.compilation import use_compilation_cache
@@ -20,7 +19,7 @@ from graphcast_ocean.parallel.hardware import GIB, Hardware, simulated_devices
 from graphcast_ocean.parallel.layout import WHOLE
 from graphcast_ocean.parallel.policy import POLICIES, ComputeSettings
 from graphcast_ocean.training.experiment import Experiment, as_experiment
-from graphcast_ocean.training.origins import new_run
+from graphcast_ocean.training.origins import Foreign, new_run
 from graphcast_ocean.training.schedule import Schedule
 from graphcast_ocean.training.sizing import Cost, Sizer
 
@@ -83,12 +82,12 @@ def plan(
 
     It reads the data's grid and masks, but gathers no statistics and writes no run.
     """
-    requested = as_experiment(experiment, overrides)
+    requested, foreign = Foreign().named_in(as_experiment(experiment, overrides))
     use_compilation_cache()
     hardware = _hardware(devices, memory_gib, requested.compute)
-    run, problem = new_run(requested, hardware)
+    run, problem = new_run(requested, hardware, foreign)
     domain, settings, training = problem.record.domain, problem.experiment.compute, problem.experiment.training
-    sizer = Sizer(run, domain, connect(run.mesh, domain.points, run.manifest.edges), training, hardware)
+    sizer = Sizer(run, domain, edges_of(run, domain), training, hardware, foreign.loss)
     costs = [sizer.search(settings.replace(policy=name)) for name in tracked(POLICIES, len(POLICIES), "Compiling")]
     try:
         chosen = sizer.choose(settings).arrangement
@@ -96,6 +95,7 @@ def plan(
     except UserError as refusal:
         chosen, verdict = None, f"train would refuse this job. {refusal}"
     schedule = Schedule.of(training)
+    mesh = f", {len(run.mesh):,} mesh nodes, {len(run.mesh.edges):,} mesh edges" if run.mesh else ""
     return Plan(
         sum(weight.size for weight in architecture_of(run).abstract().values()),
         pd.DataFrame([_row(cost, hardware) for cost in costs], pd.Index(POLICIES, name="policy")),
@@ -103,7 +103,7 @@ def plan(
         *_forecast_cost(sizer, settings),
         hardware.platform,
         hardware.is_stand_in,
-        f"{len(domain.points):,} wet points, {len(run.mesh):,} mesh nodes, {len(run.mesh.edges):,} mesh edges.\n"
+        f"{len(domain.points):,} wet points{mesh}.\n"
         f"Batch {schedule.batch}, longest rollout {schedule.longest_rollout}, {settings.precision}, "
         f"on {hardware} with {hardware.memory / GIB:.3g} GiB{' each' * (len(hardware.devices) > 1)}.",
         verdict,

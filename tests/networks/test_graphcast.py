@@ -15,16 +15,20 @@ from graphcast_ocean.mesh.icosahedral import icosahedral_mesh
 from graphcast_ocean.networks.architecture import Architecture
 from graphcast_ocean.networks.interface import Geometry
 from graphcast_ocean.networks.messages import collect, spread
+from graphcast_ocean.networks.settings import NetworkSettings
 from graphcast_ocean.parallel.policy import Policy
 from tests.plain import plain_graphcast
 
 
 class Case:
-    def __init__(self, grid, refinement, layers):
+    def __init__(self, grid, refinement, layers, kind="graphcast"):
         random = np.random.default_rng(0)
         self.points = Points(grid, random.random(grid.shape) < 0.7)
         self.mesh = icosahedral_mesh(refinement, self.points)
-        self.edges, self.architecture = connect(self.mesh, self.points, EdgeRules()), Architecture(5, 3, 8, layers)
+        self.edges, self.architecture = (
+            connect(self.mesh, self.points, EdgeRules()),
+            Architecture.of(NetworkSettings(kind=kind, width=8, layers=layers), 5, 3),
+        )
         shapes = self.architecture.shapes()
         self.weights = {
             name: random.normal(name.endswith("scale"), 0.4, shape).astype("f4") for name, shape in shapes.items()
@@ -70,6 +74,13 @@ def expected(case):
 def test_output_and_gradients_are_those_of_the_plain_formulation(case, expected, policy):
     found = case.output_and_gradient(case.fast(**policy))
     chex.assert_trees_all_close(found, expected, rtol=2e-3, atol=2e-5)
+    assert all(np.all(gradient != 0) for gradient in found[0][0].values()), "every parameter gets a gradient"
+
+
+def test_lean_layers_are_the_plain_lean_formulation():
+    case = Case(Grid.regular(15), 2, 3, "lean")
+    found = case.output_and_gradient(case.fast(chunk_edges=230))
+    chex.assert_trees_all_close(found, case.output_and_gradient(case.plain), rtol=2e-3, atol=2e-5)
     assert all(np.all(gradient != 0) for gradient in found[0][0].values()), "every parameter gets a gradient"
 
 

@@ -6,20 +6,18 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
-from jax.sharding import PartitionSpec
 
 from graphcast_ocean.data.loader import Loader
 from graphcast_ocean.data.samples import Sampler, parent_record
 from graphcast_ocean.model.assembly import architecture_of, engine_of
 from graphcast_ocean.model.rollout import Rollout
 from graphcast_ocean.parallel.hardware import Hardware
-from graphcast_ocean.parallel.layout import EVERYWHERE
 from graphcast_ocean.parallel.policy import Policy
 from graphcast_ocean.training.feed import Feed
-from graphcast_ocean.training.optimiser import make_optimiser
+from graphcast_ocean.training.learner import Learner
 from graphcast_ocean.training.origins import new_run
 from graphcast_ocean.training.schedule import Schedule
-from graphcast_ocean.training.steps import add_gradient, apply_gradient, first_state, portion_loss
+from graphcast_ocean.training.steps import add_gradient, portion_loss
 from tests.helpers import ocean_experiment
 from tests.jobs import empty_total, layout_of, objective_of, step_arguments
 
@@ -34,12 +32,12 @@ class Job:
             task={"boundary": 1, "normalisation": "seasonal"},
             mesh={"refinement": 2},
             network={"width": 16, "layers": 5},
-            training={"batch": 5, "stages": [{"rollout": 2, "steps": 6}], "optimiser": "muon"},
+            training={"batch": 5, "stages": [{"rollout": 2, "steps": 6}], "optimiser": "muon", "noise": "gaussian"},
         )
         run, self.problem = new_run(requested, Hardware.here())
         self.run, record = replace(run, statistics=self.problem.statistics()), self.problem.record
         self.sampler = Sampler(record, run.cycle, parent_record(record, record.archive))
-        self.architecture, self.optimiser = architecture_of(run), make_optimiser(self.problem.experiment.training)
+        self.architecture = architecture_of(run)
         random = np.random.default_rng(0)
         self.weights = {
             name: random.normal(name.endswith("scale"), 0.2, shape).astype("f4")
@@ -51,18 +49,16 @@ class Job:
         experiment, starts = self.problem.experiment, self.problem.starts("train", 2)[0]
         loader = Loader(self.sampler, experiment.loader, self.problem.ticks("train"))
         feed = Feed(loader, Schedule.of(experiment.training), layout, size, [starts], starts[:7])
-        objective = objective_of(self.run, self.run.domain, layout, **policy)
-        state, total = first_state(
-            self.optimiser, layout, layout.place(self.weights, layout.weight_specs(self.weights))
-        )
+        objective = objective_of(self.run, self.run.domain, layout, experiment.training, **policy)
+        learner = Learner.of(self.run, objective, experiment.training)
+        state, total = learner.begin(layout.place(self.weights, layout.weight_specs(self.weights)))
         validation = sum(float(portion_loss(self.architecture, state.weights, objective, p)) for p in feed.validation())
         for delivery in feed.training(0):
-            total = add_gradient(self.architecture, state.weights, objective, delivery.portion, total)
+            state, total = learner.take(delivery.stage, state, total, delivery.portion, 1e-2)
             if delivery.ends_batch:
                 break
         loss, gradient = layout.fetch(total)
-        requests = layout.place(np.zeros((layout.mesh.size, 2), bool), PartitionSpec(EVERYWHERE))
-        state = apply_gradient(self.optimiser, layout, state, total, 1e-2, requests)[0]
+        state = learner.update(state, total, 1e-2)[0]
         return {"loss": float(loss), "validation": validation, "gradient": gradient, "state": state}
 
     def forecast(self, layout):

@@ -14,9 +14,9 @@ from filelock import FileLock
 import graphcast_ocean as gco
 from graphcast_ocean.model.inputs import find_starts
 from graphcast_ocean.model.run import load_weights
-from graphcast_ocean.training.experiment import Stage
 from graphcast_ocean.training.metrics import read_metrics
-from graphcast_ocean.training.optimiser import learning_rate
+from graphcast_ocean.training.schedule import Schedule
+from graphcast_ocean.training.settings import Stage
 from tests.helpers import COMMAND, START, assert_same_weights, ocean_experiment
 from tests.jobs import layout_of, mean_loss, objective_of
 
@@ -203,9 +203,8 @@ def test_worker_processes_and_streaming_give_the_same_weights(ocean_model, ocean
 
 def test_the_published_schedule():
     stages = [Stage(rollout=1, steps=300_000), Stage(rollout=2, steps=1000, learning_rate=3e-7)]
-    rates = [
-        learning_rate(stages, 1e-3, 1000, *place) for place in [(0, 499), (0, 1000), (0, 150_500), (0, 299_999), (1, 0)]
-    ]
+    schedule = Schedule(stages, 32, 0, 1e-3, 1000, 1, 1, 10)
+    rates = [schedule.rate(*place) for place in [(0, 499), (0, 1000), (0, 150_500), (0, 299_999), (1, 0)]]
     assert rates == pytest.approx([5e-4, 1e-3, 5e-4, 0, 3e-7], abs=1e-12)
 
 
