@@ -28,7 +28,7 @@ def write_report(sections: Sequence[Section], title: str, folder: Path) -> None:
     verification = sections[0].verification
     tables = {"scores.csv": verification.scores, "spectra.csv": verification.spectra}
     tables |= {_OCEANBENCH: verification.diagnostics.table()} if verification.diagnostics else {}
-    files = {name: _inert_csv(table) for name, table in tables.items()} | {"report.html": _page(sections, title)}
+    files = {name: inert_csv(table) for name, table in tables.items()} | {"report.html": _page(sections, title)}
     for name, text in files.items():
         write_text(folder / name, text)
     if _OCEANBENCH not in files:
@@ -36,7 +36,7 @@ def write_report(sections: Sequence[Section], title: str, folder: Path) -> None:
         (folder / _OCEANBENCH).unlink(missing_ok=True)
 
 
-def _inert_csv(table: pd.DataFrame) -> str:
+def inert_csv(table: pd.DataFrame) -> str:
     """A spreadsheet would run a name that looks like a formula."""
     names = {
         column: table[column].replace(

@@ -46,6 +46,8 @@ def study(
     write_text(out / _MARK, "")
     results = {trial.place: result for trial in trials if (result := _stored(trial, settings, out))}
     wanted = [trial for trial in trials if trial.place not in results and (not only or trial.choice in (BASE, *only))]
+    # Seed by seed, so that a study that is cut short has compared everything, and all meet the same conditions.
+    wanted.sort(key=lambda trial: trial.seed)
     for number, (trial, result) in enumerate(_results(wanted, settings, out, jobs), 1):
         results[trial.place] = result
         said = f"failed. {result['error']}" if "error" in result else f"{result['steps']:,} steps"

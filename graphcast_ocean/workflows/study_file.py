@@ -63,7 +63,7 @@ class Study(Settings):
         return study
 
     def trials(self, folder: Path, overrides: Iterable[str]) -> list[Trial]:
-        """Seed by seed, so that a study that is cut short has compared everything. Paths are from `folder`."""
+        """Those of the base come first. Paths in the study's own settings are from `folder`."""
         trials, overrides = [], list(overrides)
         for choice, variants in ({BASE: {BASE: Variant(set=())}} | self.choices).items():
             for name, variant in variants.items():
@@ -74,7 +74,7 @@ class Study(Settings):
                     except UserError as error:
                         raise UserError(f"{choice}.{name}: {error}") from None
                     trials.append(Trial(choice, name, seed, experiment))
-        return sorted(trials, key=lambda trial: trial.seed)
+        return trials
 
     def check_choices(self, names: Iterable[str]) -> None:
         for name in names:
