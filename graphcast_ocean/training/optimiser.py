@@ -40,13 +40,15 @@ class Optimiser:
 
     def begin(self, weights: Weights) -> OptimiserState:
         moving = self._moving(weights)
-        return OptimiserState(self._transformation().init(moving), moving if self.average else None, jnp.zeros((), int))
+        return OptimiserState(
+            self._transformation(moving).init(moving), moving if self.average else None, jnp.zeros((), int)
+        )
 
     def step(
         self, weights: Weights, state: OptimiserState, gradient: Weights, rate: float
     ) -> tuple[Weights, OptimiserState]:
         moving, average = self._moving(weights), None
-        direction, moments = self._transformation().update(self._moving(gradient), state.moments, moving)
+        direction, moments = self._transformation(moving).update(self._moving(gradient), state.moments, moving)
         moved = jax.tree.map(lambda weight, change: weight + rate * change, moving, direction)
         if self.average:
             # A shorter memory at first, or the random initial weights would linger.
@@ -57,7 +59,7 @@ class Optimiser:
     def _moving(self, weights: Weights) -> Weights:
         return {name: weight for name, weight in weights.items() if name not in self.frozen}
 
-    def _transformation(self) -> optax.GradientTransformation:
+    def _transformation(self, weights: Weights) -> optax.GradientTransformation:
         clip = optax.clip_by_global_norm(self.clip_norm)
         if self.kind == "adamw":
             return optax.chain(clip, optax.adamw(1.0, 0.9, 0.95, weight_decay=self.weight_decay, mask=_matrices))
@@ -67,7 +69,7 @@ class Optimiser:
             weight_decay=self.weight_decay,
             adam_b2=0.95,
             consistent_rms=0.2,
-            muon_weight_dimension_numbers=_hidden_matrices,
+            muon_weight_dimension_numbers=_hidden_matrices(weights),
         )
         return optax.chain(clip, muon)
 

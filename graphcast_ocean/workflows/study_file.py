@@ -46,6 +46,8 @@ class Study(Settings):
     """As for `--set`. The experiment with these is the base."""
     seeds: Seeds = (0, 1, 2)
     """Each variant is trained with each."""
+    base_seeds: Seeds | None = None
+    """For the base, in their place."""
     leads: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (1,)
     """The steps at which forecasts of the validation period are scored."""
     every: PositiveInt = 1
@@ -65,7 +67,7 @@ class Study(Settings):
     def trials(self, folder: Path, overrides: Iterable[str]) -> list[Trial]:
         """Those of the base come first. Paths in the study's own settings are from `folder`."""
         trials, overrides = [], list(overrides)
-        for choice, variants in ({BASE: {BASE: Variant(set=())}} | self.choices).items():
+        for choice, variants in ({BASE: {BASE: Variant(set=(), seeds=self.base_seeds)}} | self.choices).items():
             for name, variant in variants.items():
                 for seed in dict.fromkeys(variant.seeds or self.seeds):
                     try:
