@@ -53,3 +53,10 @@ def command(*arguments, cwd=None):
 
 def assert_same_weights(first, second):
     np.testing.assert_equal(load_weights(Path(first)), load_weights(Path(second)))
+
+
+def stored(dataset, folder, **sections):
+    """An experiment on every variable of `dataset` that leaves the network open."""
+    dataset.to_netcdf(folder / "data.nc")
+    tables = {"data": {"path": str(folder / "data.nc")}, "task": {"state": list(dataset)}, "mesh": {}}
+    return Experiment.parse({name: tables.get(name, {}) | sections.get(name, {}) for name in tables | sections})

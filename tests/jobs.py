@@ -6,11 +6,13 @@ from functools import cache
 import jax
 import numpy as np
 
+from graphcast_ocean.data.samples import Sampler
 from graphcast_ocean.model.assembly import architecture_of, forecaster_of
-from graphcast_ocean.parallel.hardware import simulated_devices
+from graphcast_ocean.parallel.hardware import Hardware, simulated_devices
 from graphcast_ocean.parallel.layout import Layout
 from graphcast_ocean.parallel.policy import Policy
 from graphcast_ocean.training.objective import Objective, Portion
+from graphcast_ocean.training.origins import Foreign, new_run
 from graphcast_ocean.training.settings import TrainingSettings
 from graphcast_ocean.training.steps import Total, add_gradient, portion_loss
 
@@ -54,3 +56,25 @@ def empty_total(weights, layout):
 def loss_and_gradient(run, weights, objective, batch):
     total = empty_total(weights, objective.forecaster.layout)
     return jax.device_get(add_gradient(*step_arguments(run, weights, objective, batch), total))
+
+
+class Setup:
+    """A run with its statistics that was never trained, and its first samples."""
+
+    def __init__(self, experiment, network=None, loss=None):
+        requested, foreign = Foreign(network, loss).named_in(experiment)
+        run, self.problem = new_run(requested, Hardware.here(), foreign)
+        self.run, self.training = replace(run, statistics=self.problem.statistics()), self.problem.experiment.training
+        self.sampler = Sampler(self.problem.record, run.cycle)
+
+    def objective(self, layout=None, **policy):
+        return objective_of(
+            self.run, self.run.domain, layout or layout_of(), self.training, self.problem.loss, **policy
+        )
+
+    def batch(self, rollout=1, samples=slice(1)):
+        return self.sampler.batch(self.problem.starts("train", rollout)[0][samples], rollout)
+
+    def random_weights(self, spread=0.2):
+        random, shapes = np.random.default_rng(0), architecture_of(self.run).shapes()
+        return {name: random.normal(name.endswith(".scale"), spread, s).astype("f4") for name, s in shapes.items()}

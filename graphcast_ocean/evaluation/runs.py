@@ -103,7 +103,7 @@ class RunForecast:
         made: dict[tuple[int, int], Float[np.ndarray, "predicted point"]] = {}
 
         def advance() -> int:
-            own, lead, values = next(rollout)
+            own, lead, values, _ = next(rollout)
             made.update({(own.start + at, lead): frame for at, frame in enumerate(values) if lead in leads})
             return len(values)
 

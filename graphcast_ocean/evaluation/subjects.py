@@ -41,6 +41,7 @@ def cases_of(
     files = {name: subject for name, subject in subjects.items() if name not in models}
     saved = open_forecasts(files, [Step.parse(model.run.channels.step) for model in models.values()])
     longest = steps or min((max(forecast.leads) for forecast in saved.values()), default=None)
+    models = {name: model if data is None else model.for_data(data) for name, model in models.items()}
     runs = {name: RunForecast(model, data, longest, period, parent) for name, model in models.items()}
     if runs:
         truth, period = with_standard_names(next(iter(runs.values())).record.archive), None

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from graphcast_ocean.training import losses
+from graphcast_ocean.training.settings import Extremes
+
+
+def comparison(members, target, mask=None, climatology=0.0, **extremes):
+    members, target = np.array(members, "f4")[:, None], np.array([target], "f4")
+    mask = np.ones(target.shape, bool) if mask is None else np.array([mask], bool)
+    scales, about = np.full((1, 1), 2, "f4"), np.array([climatology], "f4")
+    return losses.Comparison(members, target, mask, mask * 1.0, ("x",), scales, about, Extremes(**extremes), None)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("mse", [0.25, 9, 0]),
+        ("l1", [0.5, 3, 0]),
+        ("huber", [0.125, 2.5, 0]),
+        ("l1_l2", [0.025 + 0.2375, 0.15 + 8.55, 0]),
+    ],
+)
+def test_a_loss_equals_its_worked_example(name, expected):
+    """Errors of 1, −6 and 0, on a scale of 2."""
+    np.testing.assert_allclose(losses.BUILT_IN[name](comparison([[11, 4, 7]], [10, 10, 7]))[0], expected, rtol=1e-6)
+
+
+def test_exloss_weighs_only_extremes_that_fall_short():
+    target = np.arange(20.0)
+    error = np.where(np.arange(20) % 2, 2, -2)
+    found = losses.exloss(comparison([target + error], target))[0]
+    # The lowest two and the highest two are extreme; 1 is forecast too high, and 18 too low.
+    np.testing.assert_allclose(found, np.where(np.isin(target, [1, 18]), 100 / 81, 1), rtol=1e-6)
+
+
+def test_tails_leave_out_land_and_ties_and_can_follow_the_anomaly():
+    target, wet = [0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 99, -99], [1] * 10 + [0] * 2
+    low, high = comparison([target], target, wet, fraction=0.2).tails()
+    assert not low.any() and np.flatnonzero(high).tolist() == [8, 9]
+    low, high = comparison([target], target, wet, [-9] + [0] * 8 + [9, 0, 0], by="anomaly").tails()
+    assert (np.flatnonzero(low).tolist(), np.flatnonzero(high).tolist()) == ([9], [0])
+
+
+def test_fair_crps_of_two_members_is_on_average_that_of_their_whole_distribution():
+    members, truth = np.random.default_rng(0).normal(0, 2, (2, 200_000)), 0.7
+    exact = truth * (2 * stats.norm.cdf(truth) - 1) + 2 * stats.norm.pdf(truth) - 1 / np.sqrt(np.pi)
+    assert losses.crps(comparison(members, np.full(200_000, 2 * truth))).mean() == pytest.approx(exact, rel=0.01)
+
+
+@given(st.lists(st.integers(-50, 50), min_size=3, max_size=3), st.integers(-50, 50))
+def test_crps_is_its_double_sum(members, truth):
+    pairs = sum(abs(a - b) for a in members for b in members) / (2 * 3 * 2)
+    expected = (np.abs(np.array(members) - truth).mean() - pairs) / 2
+    assert losses.crps(comparison([[m] for m in members], [truth]))[0, 0] == pytest.approx(expected, abs=1e-4)
