@@ -77,7 +77,8 @@ def transferred_statistics(parent: Run, child: Run, own: Statistics) -> Statisti
     same_cycle = same_points and old.cycle == own.cycle and own.seasonal
     names = ["mean", "spread"]
     if (same_cycle or not own.seasonal) and parent.channels.step == child.channels.step:
-        names += ["error_scale", "local_spread", "local_scale", *["varies", "climatology"] * same_cycle]
+        names += ["error_scale", "local_spread", "local_scale", *["climatology"] * same_cycle]
+    names += ["varies"] * same_points
     for name in names:
         roles = ("state", "output", "forcing", "static") if name in ("mean", "spread") else ("state", "output")
         # A variable that turns from output to state changes what its scale means, so it counts as new.
@@ -86,7 +87,8 @@ def transferred_statistics(parent: Run, child: Run, own: Statistics) -> Statisti
         )
         changes[name] = getattr(own, name).copy()
         changes[name][new] = getattr(old, name)[kept]
-    return replace(own, **changes)
+    # A point that varied for either run must stay free to.
+    return replace(own, **changes | {"varies": changes.get("varies", False) | own.varies})
 
 
 def on_grid_of(run: Run, archive: Archive) -> Run:

@@ -122,14 +122,18 @@ def _run(trial: Trial, settings: Study, out: Path) -> Result:
     from graphcast_ocean.training.job import train
     from graphcast_ocean.training.metrics import read_metrics
 
-    folder = out / trial.place
+    folder, level = out / trial.place, log.level
     try:
         model = train(trial.experiment, folder)
         options: dict[str, Any] = {"every": settings.every, "tail": DEFAULT_TAIL if settings.metrics else 0}
         options |= {"members": _ENSEMBLE_MEMBERS} if model.run.manifest.network.noise else {}
+        # It would say for every run that the validation period is no test.
+        log.setLevel(logging.ERROR)
         scores = score(model, steps=max(settings.leads), period="validation", **options)
     except UserError as error:
         return {"error": str(error)}
+    finally:
+        log.setLevel(level)
     own = scores[
         (scores.system == "model") & scores.lead.isin(settings.leads) & (scores.region == scores.region.iloc[0])
     ]
