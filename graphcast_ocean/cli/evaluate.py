@@ -1,9 +1,9 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from graphcast_ocean.cli.options import DataPaths, Parent, SourcesFile, data_settings
+from graphcast_ocean.cli.options import DataPaths, Parent, SourcesFile, TrustCode, data_settings
 from graphcast_ocean.errors import UserError
 
 
@@ -30,7 +30,12 @@ def evaluate(
         float, Option(help="The share of the time that counts as extreme, on each side; 0 for none.")
     ] = 0.1,
     oceanbench: Annotated[bool, Option(help="Add OceanBench's diagnostics to daily ocean forecasts.")] = True,
+    members: Annotated[int | None, Option(min=1, metavar="N", help="Score every run as an ensemble of N.")] = None,
+    seed: Annotated[int | None, Option(min=0, help="As in `forecast`.")] = None,
+    perturbation: Annotated[Literal["gaussian", "perlin"] | None, Option(help="As in `forecast`.")] = None,
+    perturbation_scale: Annotated[float | None, Option(help="As in `forecast`.")] = None,
     parent: Parent = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Score runs and forecasts beside each other and the baselines, and write a report."""
     if name and not len(name) == len(set(name)) == len(subjects):
@@ -50,5 +55,10 @@ def evaluate(
         regions=region or (),
         tail=tail,
         oceanbench=oceanbench,
+        trust_code=trust_code,
+        members=members,
+        seed=seed,
+        perturbation=perturbation,
+        perturbation_scale=perturbation_scale,
     )
     print(f"Open {Path(out, 'report.html')}")

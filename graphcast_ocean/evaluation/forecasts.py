@@ -1,7 +1,7 @@
 """Scores runs and forecasts, and returns tables without writing anything."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -29,12 +29,13 @@ def score(
     parent: Data | None = None,
     regions: Sequence[str] = (),
     tail: float = DEFAULT_TAIL,
+    trust_code: bool = False,
+    **ensemble: Any,
 ) -> pd.DataFrame:
     """The table that `evaluate` writes as `scores.csv`, from the same arguments, without the cost of a report."""
     boxes = parse_regions(regions)
-    return verify(
-        cases_of(named(forecast), data, steps, period, every, parent), boxes, pictures=False, tail=tail
-    ).scores
+    cases = cases_of(named(forecast), data, steps, period, every, parent, trust_code, **ensemble)
+    return verify(cases, boxes, pictures=False, tail=tail).scores
 
 
 def score_oceanbench(forecast: "Subjects", data: Data) -> pd.DataFrame:

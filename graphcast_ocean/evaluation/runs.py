@@ -24,6 +24,7 @@ from graphcast_ocean.geometry.grid import Grid, Points, match_coordinates
 from graphcast_ocean.training.experiment import Experiment
 
 if TYPE_CHECKING:
+    from graphcast_ocean.model.ensemble import Ensemble
     from graphcast_ocean.model.model import Model
 
 _DEFAULT_STEPS = 10
@@ -31,7 +32,13 @@ _DEFAULT_STEPS = 10
 
 class RunForecast:
     def __init__(
-        self, model: "Model", data: Data | None, steps: int | None, period: str | Period | None, parent: Data | None
+        self,
+        model: "Model",
+        data: Data | None,
+        steps: int | None,
+        period: str | Period | None,
+        parent: Data | None,
+        ensemble: "Ensemble | None",
     ) -> None:
         """`period` is "train", "validation", "test", or a first and last time. Without `steps`, as many as fit."""
         stored = model.run.manifest.training.get("resolved")
@@ -46,7 +53,7 @@ class RunForecast:
         self.boundary, self.split = record.channels.boundary, experiment.split if experiment else SplitSettings()
         self.step: Step | None = record.clock.step
         self.leads: Sequence[int] = range(1, (steps or self._default_steps()) + 1)
-        self.members = 1
+        self.ensemble, self.members = ensemble, ensemble.members if ensemble else 1
         self.folder: Path | None = model.folder
 
     def starts(self, clock: Clock, steps: int) -> Starts:
@@ -99,25 +106,29 @@ class RunForecast:
         return later if len(later) else unseen
 
     def stream(self, clock: Clock, starts: Starts, leads: Sequence[int], grid: Grid) -> Stream:
-        rollout = iter(self.model.rollout(self.sampler, starts, max(leads)))
-        made: dict[tuple[int, int], Float[np.ndarray, "predicted point"]] = {}
+        rollout = self.model.rollout(self.sampler, starts, max(leads), ensemble=self.ensemble)
+        steps, members = iter(rollout), range(self.members)
+        made: dict[tuple[int, int, int], Float[np.ndarray, "predicted point"]] = {}
+        """By start, member and lead."""
 
-        def advance() -> int:
-            own, lead, values, _ = next(rollout)
-            made.update({(own.start + at, lead): frame for at, frame in enumerate(values) if lead in leads})
-            return len(values)
+        def advance() -> None:
+            frames = next(steps)
+            if frames.lead in leads:
+                places = product(range(len(starts))[frames.starts], members[frames.members or slice(None)])
+                made.update({(*place, frames.lead): frame for place, frame in zip(places, frames.values, strict=True)})
 
         def blocks(size: int) -> Iterator[list[Block]]:
             """A run that forecasts more starts at once than the others keeps the rest until they are asked for."""
             for first, lead in product(range(0, len(starts), size), leads):
-                wanted = [(start, lead) for start in range(first, min(first + size, len(starts)))]
-                while wanted[-1] not in made:
+                wanted = range(first, min(first + size, len(starts)))
+                while (wanted[-1], members[-1], lead) not in made:
                     advance()
-                yield [partial(self._maps, np.stack([made.pop(key) for key in wanted]), grid)]
+                stacks = [np.stack([made.pop((start, member, lead)) for start in wanted]) for member in members]
+                yield [partial(self._maps, values, grid) for values in stacks]
             # Lets the rollout close its progress bar.
-            next(rollout, None)
+            next(steps, None)
 
-        return Stream(advance(), True, blocks)
+        return Stream(max(1, rollout.batch // self.members), True, blocks)
 
     def climatology(self, variables: Sequence[Variable], points: Points) -> Climatology | None:
         """The run's own, on the points that are scored. An imported run has none."""

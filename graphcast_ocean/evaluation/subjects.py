@@ -17,6 +17,7 @@ from graphcast_ocean.evaluation.runs import RunForecast
 from graphcast_ocean.evaluation.saved import Forecast, open_forecasts
 from graphcast_ocean.evaluation.spectra import TRUTH
 from graphcast_ocean.evaluation.truth import open_truth
+from graphcast_ocean.model.ensemble import Ensemble
 
 if TYPE_CHECKING:
     from graphcast_ocean.model.model import Model
@@ -34,15 +35,26 @@ def cases_of(
     period: str | Period | None = None,
     every: int = 1,
     parent: Data | None = None,
+    trust_code: bool = False,
+    members: int | None = None,
+    **ensemble: Any,
 ) -> Cases:
+    """`members` and `ensemble` are the arguments of `Model.ensemble`, for every run."""
+    if unknown := sorted(ensemble.keys() - Ensemble.model_fields.keys()):
+        raise TypeError(f"Unexpected keyword argument {unknown[0]!r}.")
     if every < 1 or (steps is not None and steps < 1):
         raise UserError("steps and every must be at least 1.")
-    models = {name: _model(subject) for name, subject in subjects.items() if names_a_run(subject)}
+    models = {name: _model(subject, trust_code) for name, subject in subjects.items() if names_a_run(subject)}
+    if not models and (given := [key for key, value in {"members": members, **ensemble}.items() if value is not None]):
+        raise UserError(f"{given[0]} applies to a run. A forecast is scored with the members that it has.")
     files = {name: subject for name, subject in subjects.items() if name not in models}
     saved = open_forecasts(files, [Step.parse(model.run.channels.step) for model in models.values()])
     longest = steps or min((max(forecast.leads) for forecast in saved.values()), default=None)
     models = {name: model if data is None else model.for_data(data) for name, model in models.items()}
-    runs = {name: RunForecast(model, data, longest, period, parent) for name, model in models.items()}
+    runs = {
+        name: RunForecast(model, data, longest, period, parent, model.ensemble(members, **ensemble))
+        for name, model in models.items()
+    }
     if runs:
         truth, period = with_standard_names(next(iter(runs.values())).record.archive), None
     elif data is None:
@@ -55,11 +67,11 @@ def cases_of(
     return shared_cases({name: saved.get(name) or runs[name] for name in subjects}, truth, steps, period, every)
 
 
-def _model(run: "Model | str | os.PathLike[str]") -> "Model":
+def _model(run: "Model | str | os.PathLike[str]", trust_code: bool) -> "Model":
     # Flax takes a second to import, which scoring a file can do without.
     from graphcast_ocean.model.model import Model, load
 
-    return run if isinstance(run, Model) else load(run)
+    return run if isinstance(run, Model) else load(run, trust_code=trust_code)
 
 
 def named(subjects: Any) -> dict[str, Any]:

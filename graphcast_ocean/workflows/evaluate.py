@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -39,6 +39,8 @@ def evaluate(
     regions: Sequence[str] = (),
     tail: float = DEFAULT_TAIL,
     oceanbench: bool = True,
+    trust_code: bool = False,
+    **ensemble: Any,
 ) -> pd.DataFrame:
     """Writes report.html, scores.csv and spectra.csv into `out`, and returns the scores.
 
@@ -46,6 +48,7 @@ def evaluate(
     period unless `data` or `period` say otherwise, from `every` so many starts. `period` is "train", "validation",
     "test", or the first and last time. Each of `regions` is a known name or "NAME=SOUTH,NORTH,WEST,EAST".
     An extreme is what a cell exceeded in the share `tail` of the training period; 0 scores no extremes.
+    With `members`, and optionally `seed`, `perturbation` and `perturbation_scale`, every run is an ensemble.
     Daily ocean forecasts also get oceanbench.csv, unless `oceanbench` is false.
     """
     if is_url(str(out)):
@@ -53,7 +56,7 @@ def evaluate(
     if blocking := [place for place in (Path(out), *Path(out).parents) if place.is_file()]:
         raise UserError(f"{blocking[0]} is a file; the report needs a folder.")
     subjects, boxes = named(subject), parse_regions(regions)
-    cases = cases_of(subjects, data, steps, period, every, parent)
+    cases = cases_of(subjects, data, steps, period, every, parent, trust_code, **ensemble)
     verification = verify(cases, boxes, diagnostics_for(cases) if oceanbench else None, tail=tail)
     sections = [Section(verification, sums) for sums in verification.variables]
     title = (path_of(subjects[MODEL]) or Path("Forecast")).name if list(subjects) == [MODEL] else ", ".join(subjects)

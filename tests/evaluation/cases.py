@@ -1,6 +1,8 @@
 import numpy as np
 import xarray as xr
 from scipy.signal import lfilter
+from typer import Typer
+from typer.testing import CliRunner
 
 from tests.helpers import series
 
@@ -30,6 +32,11 @@ def remembering(times, memory=0.7, **options):
     """A series in which each frame keeps a share of the anomaly before it."""
     data = series(times, **options)
     return data.map(lambda own: own.copy(data=10 + lfilter([1], [1, -memory], own - 10, axis=0).astype("f4")))
+
+
+def printed(command, *arguments):
+    (app := Typer()).command()(command)
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 def table(scores, region=None):

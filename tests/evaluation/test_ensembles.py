@@ -1,11 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 
 import graphcast_ocean as gco
+from graphcast_ocean.cli.evaluate import evaluate
 from graphcast_ocean.evaluation.forecasts import score_oceanbench
-from tests.evaluation.cases import ensemble_of, forecast_of, table
+from tests.evaluation.cases import ensemble_of, forecast_of, printed, table
 from tests.helpers import series
 
 OF_MEMBERS = "metric.str.contains('crps|spread|rank')"
@@ -84,3 +87,28 @@ def test_oceanbench_scores_the_mean():
     pd.testing.assert_frame_equal(
         score_oceanbench(forecast, data), score_oceanbench(forecast.mean("member"), data), rtol=1e-4
     )
+
+
+@pytest.mark.parametrize("batch", [2, 4])
+def test_a_run_scores_as_its_ensemble_forecast_however_members_are_batched(ocean_model, ocean, batch, monkeypatch):
+    """Three members need more than one batch of two, and a batch of four holds members of two starts."""
+    options = {"members": 3, "seed": 7, "perturbation_scale": 2.0}
+    expected = gco.score(ocean_model.forecast(ocean, ["1993-02-24", "1993-02-25", "1993-02-26"], 3, **options), ocean)
+    whole = ocean_model.rollout
+    monkeypatch.setattr(ocean_model, "rollout", lambda *given, **named: replace(whole(*given, **named), batch=batch))
+    pd.testing.assert_frame_equal(gco.score(ocean_model, steps=3, **options), expected, rtol=1e-4, atol=1e-5)
+    assert (expected.query("metric == 'spread' and variable == 'zos'").value > 0).sum() == 3 * 4
+
+
+def test_the_command_scores_a_run_as_an_ensemble(ocean_model, tmp_path):
+    options = ("--members", 3, "--seed", 7, "--perturbation", "perlin", "--perturbation-scale", 2, "--tail", 0)
+    printed(evaluate, ocean_model.folder, "--steps", 3, *options, "--no-oceanbench", "--out", tmp_path)
+    expected = gco.score(ocean_model, steps=3, members=3, seed=7, perturbation_scale=2, tail=0)
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "scores.csv"), expected, rtol=1e-5)
+
+
+def test_members_are_refused_for_a_forecast():
+    with pytest.raises(gco.UserError, match="members applies to a run"):
+        gco.score(forecast_of(series(5), [1], 1), series(5), members=4)
+    with pytest.raises(TypeError, match="'step'"):
+        gco.score(forecast_of(series(5), [1], 1), series(5), step=4)

@@ -1,17 +1,11 @@
 import pandas as pd
 import pytest
-from typer import Typer
-from typer.testing import CliRunner
 
 import graphcast_ocean as gco
 from graphcast_ocean.cli.evaluate import evaluate
 from graphcast_ocean.cli.inspect import inspect
+from tests.evaluation.cases import printed
 from tests.parallel.test_buckets import bucket  # noqa: F401
-
-
-def printed(command, *arguments):
-    (app := Typer()).command()(command)
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 def test_a_run_on_a_bucket_is_scored_and_described_as_on_disk(bucket, ocean_model, tmp_path):  # noqa: F811

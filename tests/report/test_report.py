@@ -12,6 +12,7 @@ from scipy import ndimage
 
 import graphcast_ocean as gco
 from graphcast_ocean.report.weights import weight_maps
+from graphcast_ocean.training.weight_maps import save_weight_maps
 from tests.evaluation.cases import ensemble_of, forecast_of, noisy, remembering
 from tests.helpers import series
 
@@ -27,9 +28,10 @@ def report(ocean, ocean_model, tmp_path_factory):
     other = other.where((other.lead < 3) | (other.lat < 40)).transpose("init_time", "lead", ...)
     other = other + xr.DataArray([-1e-4, 1e-4], dims="member")
     run = shutil.copytree(ocean_model.folder, tmp_path_factory.mktemp("weighted") / "run")
-    weights = 0 * truth.isel(time=0, drop=True) + 1 + 0.5 * np.sign(truth.lat)
-    weights = weights.assign_coords(level=weights.depth.values).drop_vars("depth")
-    weights.isel(lat=slice(None, None, -1)).drop_encoding().to_netcdf(run / "weight_maps.nc")
+    domain = ocean_model.run.domain
+    save_weight_maps(
+        run, ocean_model.run, domain.scored_mask(ocean_model.run.channels) + np.sign(domain.points.lat) / 2
+    )
     gco.evaluate(
         {MARKUP: run, FORMULA: other}, folder, ocean, period=("1993-02", "1993-03"), regions=["@box=0,60,0,90"]
     )
@@ -96,8 +98,10 @@ def test_the_scorecard_shows_the_scores_of_the_chosen_region(page, report):
 
 def test_the_loss_weights_are_mapped_the_right_way_up(page):
     captions = page.locator(".weight figcaption").all_inner_texts()
-    assert [caption.split()[0] for caption in captions] == ["thetao"] * 3 + ["zos"] and captions[0].endswith("m")
-    pixels = np.array(Image.open(io.BytesIO(page.locator(".weight .map").last.screenshot())).convert("RGB"), int)
+    assert [caption.split()[0] for caption in captions] == ["thetao"] * 3 + ["zos", "siconc"] and captions[0].endswith(
+        "m"
+    )
+    pixels = np.array(Image.open(io.BytesIO(page.locator(".weight .map").first.screenshot())).convert("RGB"), int)
     north, south = (half.mean() for half in np.array_split(pixels[..., 0] - pixels[..., 2], 2))
     assert north > 10 and south < -10
 
