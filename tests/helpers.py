@@ -18,7 +18,9 @@ TINY = {"mesh": {"refinement": 1}, "network": {"width": 8, "layers": 1}}
 
 
 def experiment(path, state, **sections):
-    tables = {"data": {"path": str(path)}, "task": {"state": state}, **TINY, "training": {"steps": 6, "batch": 2}}
+    # AdamW compiles sooner than the default.
+    training = {"steps": 6, "batch": 2, "optimiser": "adamw"}
+    tables = {"data": {"path": str(path)}, "task": {"state": state}, **TINY, "training": training}
     return Experiment.parse({name: tables.get(name, {}) | sections.get(name, {}) for name in tables | sections})
 
 

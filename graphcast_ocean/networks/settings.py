@@ -19,8 +19,8 @@ _NOISE_SIZE = 16
 
 
 class NetworkSettings(Settings):
-    kind: Annotated[str, built_in_or_foreign(list(_APPLICABLE))] = "graphcast"
-    """`graphcast` (DeepMind's function), `lean`, `unet`, `graph_unet`, or the import path of your own module."""
+    kind: Annotated[str, built_in_or_foreign(list(_APPLICABLE))] = "lean"
+    """`lean`, `graphcast` (DeepMind's function), `unet`, `graph_unet`, or the import path of your own module."""
     width: Annotated[int, Field(ge=2)] | None = None
     """48 on a CPU; on an accelerator 128, or 512 above 30,000 points. A UNet's first width: 16 and 64."""
     layers: PositiveInt | None = None

@@ -40,6 +40,8 @@ def inherited_run(requested: Experiment, network: Code | None) -> tuple[Run, Pro
     experiment = requested.replace(
         task=_overridden(stored.task, requested.task), network=settings.parse(settings.model_dump())
     )
+    optimiser = stored.training.optimiser if made else "adamw"
+    experiment = experiment.replace(training=requested.training.with_defaults(optimiser=optimiser))
     archive, same_mesh = open_for(parent, requested.data), _overridden(stored.mesh, requested.mesh) == stored.mesh
     if experiment.task == stored.task and same_mesh and _has_grid_of(parent, archive, requested):
         run, problem = _on_same_task(parent, experiment.replace(mesh=stored.mesh), archive)

@@ -28,7 +28,7 @@ class OptimiserState(NamedTuple):
 class Optimiser:
     """Equal settings are one compiled step. The learning rate is its argument, so no schedule is compiled in."""
 
-    kind: str
+    kind: str | None
     weight_decay: float
     clip_norm: float
     average: float | None

@@ -78,8 +78,9 @@ def resolve_training(
     steps = max(20, int(min(affordable, max(200, _MOST_EPOCHS * frames / batch))))
     if settings.steps is not None or settings.stages:
         steps = sum(stage.steps for stage in settings.stages or ()) if settings.steps is None else settings.steps
-    # The published rate, and more for narrow networks, whose weights are larger.
-    rate = 1e-3 * min(3, np.sqrt(512 / sample.width)) / (30 if is_fine_tuning else 1)
+    # The published rate at width 512 and the measured one at width 32, with a power law between them.
+    rate = 1e-3 * min(6, (512 / sample.width) ** 0.65) / (30 if is_fine_tuning else 1)
+    settings = settings.with_defaults(optimiser="muon")
     settings = settings.with_defaults(batch=batch, learning_rate=float(f"{rate:.2g}"), validation_samples=128)
     # Its steps, and what follows from them, wait for a timing.
     if settings.minutes:

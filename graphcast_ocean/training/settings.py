@@ -93,10 +93,10 @@ class TrainingSettings(Settings):
     """Added to the input frames."""
     noise_scale: PositiveFloat = 0.1
     """In units of each variable's typical change in one step."""
-    optimiser: Literal["adamw", "muon"] = "adamw"
-    """Muon takes the hidden matrices, and leaves the other weights to Adam."""
+    optimiser: Literal["adamw", "muon"] | None = None
+    """`muon`, which takes the hidden matrices and leaves the rest to Adam, or `adamw`. With `init`, that run's."""
     learning_rate: PositiveFloat | None = None
-    """The peak: 0.001 at width 512, up to 0.003 when narrower; a thirtieth of that to fine-tune on the same task."""
+    """The peak: 0.001 at width 512, up to 0.006 when narrower; a thirtieth of that to fine-tune on the same task."""
     warmup: NonNegativeInt | None = None
     """Steps: 5% of all, and at most 1,000."""
     weight_decay: NonNegativeFloat = 0.1

@@ -24,7 +24,6 @@ layers = 2
 
 [training]
 batch = 1
-optimiser = "muon"
 learning_rate = 0.008
 validation_samples = 8
 """

@@ -31,7 +31,7 @@ class Job:
             data={"region": {"lat": [-60, 55], "lon": [100, 330]}, "parent": str(store)},
             task={"boundary": 1, "normalisation": "seasonal"},
             mesh={"refinement": 2},
-            network={"width": 16, "layers": 5},
+            network={"kind": "graphcast", "width": 16, "layers": 5},
             training={"batch": 5, "stages": [{"rollout": 2, "steps": 6}], "optimiser": "muon", "noise": "gaussian"},
         )
         run, self.problem = new_run(requested, Hardware.here())
