@@ -58,7 +58,11 @@ def ocean_experiment(folder: Path) -> list[str]:
         gco.make_mesh(EXPERIMENTS.parent / "meshes" / "uniform_120km.toml", mesh, overrides=["size=30"])
     task = {"state": [*LAYERED, "surface0", "surface1"], "forcing": [f"surface{n}" for n in range(2, 11)]}
     tables = {"data": {"path": store}, "task": task | {"normalisation": "seasonal", "harmonics": 3}}
-    tables |= {"mesh": {"file": mesh}, "network": {"kind": "graphcast", "width": 512, "layers": 16}, "training": {"batch": 1}}
+    tables |= {
+        "mesh": {"file": mesh},
+        "network": {"kind": "graphcast", "width": 512, "layers": 16},
+        "training": {"batch": 1},
+    }
     recipe.write_text(gco.Experiment.parse(tables).to_toml(given_only=True))
     return [str(recipe)]
 

@@ -7,16 +7,16 @@ from typing import Any
 
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.model.buckets import Mirror
-from graphcast_ocean.model.run import MANIFEST, is_run
+from graphcast_ocean.model.run import is_run
 
 
 def names_a_run(subject: Any) -> bool:
     if not (isinstance(subject, str) and subject.startswith("gs://")):
         return (path := path_of(subject)) is not None and is_run(path)
-    # Listing a store can take minutes, and a public one must open without the credentials that a run needs.
+    # A public store must open without the credentials that a run needs.
     if not any(suffix in subject.rstrip("/").rpartition("/")[2] for suffix in (".zarr", ".nc")):
         with suppress(UserError):
-            return MANIFEST in Mirror(subject).names()
+            return Mirror(subject).holds_run()
     return False
 
 

@@ -40,7 +40,7 @@ def local_run(location: str | os.PathLike[str]) -> Path:
     if not is_bucket(location):
         return Path(location)
     mirror = Mirror(str(location))
-    if "run.json" not in mirror.names():
+    if not mirror.holds_run():
         raise UserError(f"{location} is not a run folder: it has no run.json.")
     mirror.download(checkpoints=False)
     return mirror.path
@@ -64,6 +64,11 @@ class Mirror:
         with self._reaching():
             found = [name.removeprefix(f"{self._root}/") for name in self._bucket.find(f"{self._root}/")]
         return [name for name in found if name and not name.endswith("/") and not name.startswith(_LEASES)]
+
+    def holds_run(self) -> bool:
+        """Without listing it, which for a store can take minutes."""
+        with self._reaching():
+            return self._bucket.isfile(f"{self._root}/run.json")
 
     def download(self, checkpoints: bool) -> None:
         names = self.names()

@@ -56,7 +56,7 @@ def _perlin(key: Array, channels: int, positions: Float[Array, "point 3"]) -> Fl
         index, offset = ((mixed ^ (mixed >> 15)) * _PRIMES[1] >> 13) % _GRADIENTS, inside - corner
         return _fade(1 - jnp.abs(offset)).prod(axis=-1)[:, None] * (gradients[:, index] * offset.T[..., None]).sum(0)
 
-    corners = np.array(list(product((0, 1), repeat=3)), np.float32)
+    corners = jnp.array(list(product((0, 1), repeat=3)), np.float32)
     nothing = jnp.zeros((len(positions), channels))
     return jax.lax.scan(lambda total, corner: (total + from_corner(corner), None), nothing, corners)[0]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -34,13 +35,13 @@ def shared(new: Sequence[object], old: Sequence[object]) -> tuple[Int[np.ndarray
 def transferred_weights(parent: Run, weights: Weights, child: Run, seed: int) -> Weights:
     """A new input starts with no effect, and any other new weight as it would in a new model."""
     architecture = architecture_of(child)
+    if has_same_channels(parent, child):
+        return (
+            weights if architecture.shapes().keys() <= weights.keys() else architecture.initial_weights(seed) | weights
+        )
     (inputs, outputs), (old_inputs, old_outputs) = _labels(child), _labels(parent)
-    if (inputs, outputs) == (old_inputs, old_outputs) and architecture.shapes().keys() == weights.keys():
-        return weights
-    result = {name: np.array(weights.get(name, fresh)) for name, fresh in architecture.initial_weights(seed).items()}
-    if (inputs, outputs) == (old_inputs, old_outputs):
-        return dict(result)
     fresh = architecture.initial_weights(seed)
+    result: dict[str, Any] = fresh | weights
     position = list(range(NODE_FEATURES)) if child.manifest.network.has_mesh else []
     new, old = shared([*inputs, *position], [*old_inputs, *position])
     result[_READER] = np.zeros(fresh[_READER].shape, np.float32)
@@ -49,7 +50,7 @@ def transferred_weights(parent: Run, weights: Weights, child: Run, seed: int) ->
     for name in _WRITERS:
         result[name] = np.array(fresh[name])
         result[name][..., new] = weights[name][..., old]
-    return dict(result)
+    return result
 
 
 def untrained_weights(parent: Run, child: Run) -> list[str]:
@@ -114,7 +115,7 @@ def on_grid_of(run: Run, archive: Archive) -> Run:
     for number, wet in enumerate(patterns):
         if wet.any():
             nearest[pattern_of == number] = np.flatnonzero(wet)[KDTree(known.vectors[wet]).query(points.vectors)[1]]
-    moved = {
+    moved: dict[str, Any] = {
         name: np.take_along_axis(array, nearest.reshape(len(nearest), *[1] * (array.ndim - 2), -1), axis=-1)
         for name in _OF_POINTS
         if (array := getattr(run.statistics, name)).shape[-1] > 1

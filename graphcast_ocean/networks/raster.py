@@ -27,8 +27,8 @@ class Raster:
     @classmethod
     def of(cls, points: Points) -> Self:
         grid, owners = points.grid, points.unpack(np.arange(len(points)), land=PADDING).ravel()
-        arrays: Any = points.wet, grid.lat, grid.lon, row_table(owners, len(points))
-        return cls(*arrays[:3], arrays[3], grid.is_periodic)
+        arrays: Any = points.wet, grid.lat, grid.lon, row_table(owners, len(points)), grid.is_periodic
+        return cls(*arrays)
 
     def to_grid(self, values: Float[Array, "..."], axis: int = -2) -> Float[Array, "..."]:
         """The points along `axis` become latitude and longitude, with zeros on land."""

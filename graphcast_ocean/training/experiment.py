@@ -49,14 +49,14 @@ class Experiment(Settings):
         """
         tables = read_toml(Path(path))
         for override in overrides:
-            _apply(tables, override, Path())
+            apply_override(tables, override)
         return cls.parse(tables, Path(path).parent)
 
     def changed(self, overrides: Iterable[str], folder: Path = Path()) -> Self:
         """Paths in `overrides` are relative to `folder`."""
         tables = self.model_dump(mode="json", exclude_unset=True)
         for override in overrides:
-            _apply(tables, override, folder)
+            apply_override(tables, override, folder)
         return self.parse(tables, folder)
 
     def to_toml(self, given_only: bool = False) -> str:
@@ -69,7 +69,7 @@ def as_experiment(experiment: Experiment | str | os.PathLike[str], overrides: It
     )
 
 
-def _apply(tables: dict[str, Any], override: str, folder: Path) -> None:
+def apply_override(tables: dict[str, Any], override: str, folder: Path = Path()) -> None:
     key, equals, text = (part.strip() for part in override.partition("="))
     if not equals or not key:
         raise UserError(f'--set takes KEY=VALUE, such as training.steps=100, not "{override}".')

@@ -90,7 +90,8 @@ class Objective:
             run.manifest.network.noise or 0,
             (settings.noise, settings.noise_scale) if settings.noise else None,
         )
-        return cls(forecaster, *arrays[:3], arrays[3], Raster.of(domain.points) if loss else None, recipe)
+        arrays += Raster.of(domain.points) if loss else None, recipe
+        return cls(forecaster, *arrays)
 
     def specs(self) -> Self:
         specs: Any = by_point(2), by_point(1), WHOLE, WHOLE, jax.tree.map(lambda _: WHOLE, self.raster), self.recipe
@@ -163,8 +164,8 @@ class Objective:
         def step(window: Window, lead: Array | int) -> tuple[Window, Array]:
             # Indexed here, because a scan over time would first copy every frame to bring that axis to the front.
             drivers, target = jax.tree.map(lambda array: array[:, lead], (batch.drivers, batch.targets))
-            if stage.cut_every:
-                window = jax.tree.map(lambda a: jnp.where(lead % stage.cut_every, a, jax.lax.stop_gradient(a)), window)
+            if every := stage.cut_every:
+                window = jax.tree.map(lambda a: jnp.where(lead % every, a, jax.lax.stop_gradient(a)), window)
             noise = self._noise(network_keys, lead)
             window, prediction = forecaster.step(network, context, window, for_members(drivers), noise)
             if stage.scheduled_sampling:
@@ -175,7 +176,8 @@ class Objective:
         if stage.task != "forecast":
             seen, target, counted = corrupted(forecaster, window, stage, corruption_keys)
             drivers, basis = jax.tree.map(lambda array: array[:, 0], batch.drivers), window.basis[:, -1]
-            outputs = forecaster.outputs(network, context, *for_members((seen, drivers)), self._noise(network_keys, 0))
+            seen, drivers = for_members((seen, drivers))
+            outputs = forecaster.outputs(network, context, seen, drivers, self._noise(network_keys, 0))
             rebuilt = forecaster.centres(for_members(basis)) + outputs * forecaster.local_spread
             return measured(rebuilt, target, basis, self.scored & counted, forecaster.mean_spread)[None]
         if recipe.input_noise:

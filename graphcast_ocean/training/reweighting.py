@@ -74,6 +74,7 @@ class Reweighter:
         ] * objective.cell_weights
         gradient = sharded.summed_gradient(pull_back(shares * factors)[0])
 
+        assert portion.meta is not None
         stepped = jax.tree.map(lambda weight, slope: weight - rate * slope, weights, gradient)
         judge, meta = objective.for_validation().with_recipe(loss=tail_mse), portion._replace(batch=portion.meta)
         direction = sharded.summed_gradient(jax.grad(sharded.own_loss)(stepped, judge, meta))

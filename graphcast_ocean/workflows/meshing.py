@@ -56,7 +56,7 @@ def make_mesh(
 
 
 def _read(recipe: Any, overrides: list[str], data: Any) -> tuple[MeshSettings, Points | None]:
-    from graphcast_ocean.training.experiment import Experiment, _apply
+    from graphcast_ocean.training.experiment import Experiment, apply_override
 
     folder, tables = None, recipe
     if isinstance(recipe, MeshSettings):
@@ -67,7 +67,7 @@ def _read(recipe: Any, overrides: list[str], data: Any) -> tuple[MeshSettings, P
     is_experiment = "data" in tables
     tables = deepcopy(dict(tables) if is_experiment or "mesh" in tables else {"mesh": dict(tables)})
     for override in overrides:
-        _apply(tables, override if is_experiment or override.startswith("mesh") else f"mesh.{override}")
+        apply_override(tables, override if is_experiment or override.startswith("mesh") else f"mesh.{override}")
     if not is_experiment:
         return _RecipeFile.parse(tables, folder).mesh, None if data is None else _wet_points(data)
     from graphcast_ocean.training.problem import define_problem

@@ -10,7 +10,6 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from graphcast_ocean.console import log
@@ -99,11 +98,14 @@ def _shares(jobs: int) -> list[tuple[list[int], list[str]]]:
     gpus = [gpu for gpu in (visible or "").split(",") if gpu]
     if visible is None and shutil.which("nvidia-smi"):
         raise UserError("To share GPUs among --jobs, list them in CUDA_VISIBLE_DEVICES; leave it empty for none.")
-    for name, own in {"cores": cores, "GPUs": gpus}.items():
-        if 0 < len(own) < jobs:
-            raise UserError(f"{jobs} jobs need as many {name}, but there are {len(own)}.")
-    parts = ([part.tolist() for part in np.array_split(own[: len(own) // jobs * jobs], jobs)] for own in (cores, gpus))
-    return list(zip(*parts, strict=True))
+    return list(zip(_dealt(cores, jobs, "cores"), _dealt(gpus, jobs, "GPUs"), strict=True))
+
+
+def _dealt(items: list[Any], jobs: int, name: str) -> list[list[Any]]:
+    if 0 < len(items) < jobs:
+        raise UserError(f"{jobs} jobs need as many {name}, but there are {len(items)}.")
+    size = len(items) // jobs
+    return [items[job * size : (job + 1) * size] for job in range(jobs)]
 
 
 def _take_share(shares: Any) -> None:

@@ -147,5 +147,5 @@ def test_a_store_of_groups_is_merged_and_may_drop_repeated_times(tmp_path):
         gco.open_dataset(tmp_path / "a.zarr")
     xr.testing.assert_equal(gco.open_dataset(tmp_path / "a.zarr", drop_duplicates=True), data)
     (tmp_path / "a.zarr/sst/sst/0.0.0").unlink()
-    with pytest.raises(gco.UserError, match="chunk sst/sst/0.0.0 is absent"):
+    with pytest.raises(gco.UserError, match=r"chunk sst/sst/0.0.0 is absent"):
         gco.open_dataset(tmp_path / "a.zarr", drop_duplicates=True).load()

@@ -35,7 +35,7 @@ def on_maps(weights, apply, maps, wet):
 def test_the_padded_unet_commutes_with_a_roll_by_its_stride(blocks, circular):
     random, stride = np.random.default_rng(0), 2**blocks
     wet, maps = random.random(GLOBE.shape) < 0.7, random.normal(size=(2, *GLOBE.shape))
-    unet = network(Points(GLOBE, wet), blocks=blocks, circular=circular, width=2 + (not circular))
+    unet = network(Points(GLOBE, wet), blocks=blocks, circular=circular)
     expected = np.roll(on_maps(*unet, maps, wet), stride, -1)
     found = on_maps(*unet, np.roll(maps, stride, -1), np.roll(wet, stride, -1))
     assert np.allclose(found, expected, atol=1e-3, equal_nan=True) == circular

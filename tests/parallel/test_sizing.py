@@ -26,7 +26,11 @@ def sized(tmp_path_factory):
 
     def sizer(devices=1, rollout=1, batch=1, memory=2**50, accelerated=False):
         training = {"batch": batch, "stages": [{"rollout": rollout, "steps": 6}]}
-        sections = {"mesh": {"refinement": 4}, "network": {"kind": "graphcast", "width": 64, "layers": 9}, "training": training}
+        sections = {
+            "mesh": {"refinement": 4},
+            "network": {"kind": "graphcast", "width": 64, "layers": 9},
+            "training": training,
+        }
         hardware = Hardware(eight_devices()[:devices], memory, 2**50, accelerated)
         run, problem = new_run(experiment(path, ["thetao"], split={"train": ["1993", "1993"]}, **sections), hardware)
         edges = connect(run.mesh, run.domain.points, run.manifest.edges)

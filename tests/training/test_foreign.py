@@ -53,7 +53,7 @@ def test_they_shard_by_data_and_the_loss_is_told_what_it_needs(ocean_store):
     seen = []
 
     def loss(comparison):
-        seen.append(comparison)
+        seen.append((comparison.names, {getattr(comparison, key).shape for key in ("prediction", "mask", "weights")}))
         return toys.northward_slopes(comparison)
 
     experiment = ocean_experiment(ocean_store).changed(
@@ -65,8 +65,8 @@ def test_they_shard_by_data_and_the_loss_is_told_what_it_needs(ocean_store):
     assert split.loss == pytest.approx(alone.loss, rel=1e-5)
     for name, gradient in alone.gradient.items():
         np.testing.assert_allclose(split.gradient[name], gradient, atol=1e-5 * np.abs(gradient).max())
-    assert seen[0].names == ("zos", "thetao@0.494025", "thetao@77.8539", "thetao@643.567")
-    assert seen[0].prediction.shape == seen[0].mask.shape == seen[0].weights.shape == (4, len(setup.run.domain.points))
+    names = "zos", "thetao@0.494025", "thetao@77.8539", "thetao@643.567"
+    assert seen[0] == (names, {(4, len(setup.run.domain.points))})
 
 
 class WithBatchNorm(toys.Linear):

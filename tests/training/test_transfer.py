@@ -26,7 +26,7 @@ def parent(ocean_store, tmp_path_factory):
 
 
 def test_permuted_variables_give_the_same_forecast_even_on_data_with_other_statistics(parent, ocean, tmp_path):
-    (ocean * 1.5).assign(glorys_mask=ocean.glorys_mask).to_netcdf(tmp_path / "data.nc")
+    ocean.assign({name: ocean[name] * 1.5 for name in ("zos", "thetao", "10u")}).to_netcdf(tmp_path / "data.nc")
     changes = "task.state=['siconc', 'thetao', 'zos']", "task.forcing=['2t', '10u']"
     model = child(parent, tmp_path / "data.nc", tmp_path / "run", *changes)
     assert not np.array_equal(model.weights["output.second"], parent.weights["output.second"])

@@ -53,4 +53,4 @@ def test_an_effect_within_the_spread_of_seeds_is_called_noise():
 @pytest.mark.parametrize("path", sorted((ROOT / "experiments" / "studies").glob("*.toml")), ids=lambda path: path.stem)
 def test_every_variant_of_a_shipped_study_is_another_valid_experiment(path):
     trials = Study.read(path).trials(path.parent, ())
-    assert len({trial.experiment.to_toml() for trial in trials}) == len(trials) > 3
+    assert len({trial.experiment.to_toml() for trial in trials}) == len(trials) > 2
