@@ -1,5 +1,7 @@
 """The optional libraries, and what to tell a user who lacks one."""
 
+import ctypes
+import signal
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
@@ -29,12 +31,29 @@ def optional(name: str) -> Any:
 
 
 @contextmanager
+def _surviving_broken_pipes() -> Iterator[None]:
+    """Gmsh restores SIGPIPE's default, under which a dropped connection would end the process without a word."""
+    if not hasattr(signal, "SIGPIPE"):
+        yield
+        return
+    # Python's own `signal.signal` works only in the main thread.
+    get = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+    restore = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(("PyOS_setsig", ctypes.pythonapi))
+    handler = get(signal.SIGPIPE)
+    try:
+        yield
+    finally:
+        restore(signal.SIGPIPE, handler)
+
+
+@contextmanager
 def gmsh_session(options: Mapping[str, float], close: bool = True) -> Iterator[Any]:
     """Gmsh with an empty model. Its state is global, so a session that the caller has open is left as it was."""
     gmsh = optional("gmsh")
     was_open = gmsh.isInitialized()
     if not was_open:
-        gmsh.initialize(readConfigFiles=False, interruptible=False)
+        with _surviving_broken_pipes():
+            gmsh.initialize(readConfigFiles=False, interruptible=False)
     # One thread, because several give another mesh each time.
     options = {"General.Terminal": 0, "General.NumThreads": 1, **options}
     before, model = {name: gmsh.option.getNumber(name) for name in options}, gmsh.model.getCurrent()

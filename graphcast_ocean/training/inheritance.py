@@ -34,6 +34,8 @@ def inherited_run(requested: Experiment, network: Code | None) -> tuple[Run, Pro
     if is_foreign(stored.network.kind) and not network:
         raise UserError(f'To allow the code of {folder} to be imported, set network.kind = "{stored.network.kind}".')
     _refuse_changes(requested, stored, folder)
+    if not stored.network.has_mesh and requested.mesh != MeshSettings():
+        raise UserError(f'[mesh] does not apply to the "{stored.network.kind}" of {folder}.')
     settings = _overridden(stored.network, requested.network)
     if not stored.network.noise:
         settings = settings.replace(noise=requested.network.noise).with_noise(requested.training.loss == "crps")

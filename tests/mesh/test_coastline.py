@@ -1,3 +1,4 @@
+import os
 import sys
 import time
 from itertools import pairwise
@@ -204,3 +205,11 @@ def test_a_callers_own_gmsh_session_is_left_as_it_was():
         gmsh.model.add("theirs")
         np.testing.assert_array_equal(build(WALL, size=300).vectors, alone.vectors)
         assert (gmsh.model.getCurrent(), gmsh.option.getNumber("Mesh.Algorithm")) == ("theirs", 1)
+
+
+def test_after_meshing_a_broken_pipe_is_still_an_error_and_not_the_end_of_the_process():
+    build(WALL, size=300)
+    reading, writing = os.pipe()
+    os.close(reading)
+    with pytest.raises(BrokenPipeError), os.fdopen(writing, "wb", 0) as pipe:
+        pipe.write(b"x")

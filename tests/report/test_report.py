@@ -11,6 +11,7 @@ from playwright.sync_api import sync_playwright
 from scipy import ndimage
 
 import graphcast_ocean as gco
+from graphcast_ocean.model.run import save_weights
 from graphcast_ocean.report.weights import weight_maps
 from graphcast_ocean.training.weight_maps import save_weight_maps
 from tests.evaluation.cases import ensemble_of, forecast_of, noisy, remembering
@@ -28,6 +29,8 @@ def report(ocean, ocean_model, tmp_path_factory):
     other = other.where((other.lead < 3) | (other.lat < 40)).transpose("init_time", "lead", ...)
     other = other + xr.DataArray([-1e-4, 1e-4], dims="member")
     run = shutil.copytree(ocean_model.folder, tmp_path_factory.mktemp("weighted") / "run")
+    # So that the run wins nowhere, however its few steps went.
+    save_weights(run, ocean_model.weights | {"output.second_bias": ocean_model.weights["output.second_bias"] + 3})
     domain = ocean_model.run.domain
     save_weight_maps(
         run, ocean_model.run, domain.scored_mask(ocean_model.run.channels) + np.sign(domain.points.lat) / 2

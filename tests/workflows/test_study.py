@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pandas as pd
@@ -27,7 +28,7 @@ def test_a_study_finds_the_effect_survives_a_failure_and_resumes(tmp_path):
     out = tmp_path / "out"
     assert gco.study(tmp_path / "study.toml", out, only=["base"]).variant.tolist() == ["base"]
     written = (out / "runs/base/base-seed0/result.json").stat().st_mtime_ns
-    finished = command("study", tmp_path / "study.toml", "--out", out, "--jobs", 1)
+    finished = command("study", tmp_path / "study.toml", "--out", out, "--jobs", min(2, len(os.sched_getaffinity(0))))
     assert finished.returncode == 2 and "1 of the runs failed" in finished.stderr and "not finite" in finished.stderr
     assert (out / "runs/base/base-seed0/result.json").stat().st_mtime_ns == written
     effects = pd.read_csv(out / "effects.csv").set_index("variant")
