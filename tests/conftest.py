@@ -1,4 +1,5 @@
 import os
+import socketserver
 import tempfile
 from pathlib import Path
 
@@ -25,6 +26,9 @@ if "GRAPHCAST_OCEAN_TEST_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="graphcast-ocean-", ignore_cleanup_errors=True)
     os.environ["GRAPHCAST_OCEAN_TEST_CACHE"] = _cache.name
 os.environ["GRAPHCAST_OCEAN_CACHE"] = os.environ["GRAPHCAST_OCEAN_TEST_CACHE"]
+
+# With the usual queue of 5, connections to an emulator are dropped and tried again a minute later.
+socketserver.TCPServer.request_queue_size = 512
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=20)
 settings.load_profile("seeded")

@@ -94,7 +94,7 @@ class TrainingSettings(Settings):
     noise_scale: PositiveFloat = 0.1
     """In units of each variable's typical change in one step."""
     optimiser: Literal["adamw", "muon"] | None = None
-    """`muon`, which takes the hidden matrices and leaves the rest to Adam, or `adamw`. With `init`, that run's."""
+    """`muon` for `lean` and `graphcast`, else `adamw`; with `init`, that run's. Muon takes only the hidden matrices."""
     learning_rate: PositiveFloat | None = None
     """The peak: 0.001 at width 512, up to 0.006 when narrower; a thirtieth of that to fine-tune on the same task."""
     warmup: NonNegativeInt | None = None

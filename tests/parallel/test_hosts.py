@@ -49,6 +49,7 @@ def wait_for_step(step, folder, processes):
         time.sleep(0.01)
 
 
+@pytest.mark.slow
 def test_two_hosts_stop_together_and_resume_as_one(ocean_store, tmp_path):
     training = {"steps": STEPS, "validate_every": 30, "log_every": 1, "learning_rate": 1e-4}
     settings, run = ocean_experiment(ocean_store, training=training), tmp_path / "run"
@@ -76,6 +77,7 @@ def test_two_hosts_stop_together_and_resume_as_one(ocean_store, tmp_path):
     np.testing.assert_allclose(*losses, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_refusal_reaches_every_host(ocean_store, tmp_path):
     (tmp_path / "experiment.toml").write_text(ocean_experiment(ocean_store).to_toml())
     (tmp_path / "run").mkdir()

@@ -50,6 +50,7 @@ def test_memory_falls_with_partitions_and_work_does_not_grow(sized):
     assert four.flops == pytest.approx(one.flops, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_further_rollout_step_costs_only_its_stored_state(sized):
     short, long = (cost(sizer := sized(rollout=steps), "regroup") for steps in (2, 6))
     window = sizer.portion(1, 1).batch.window.state
@@ -91,6 +92,7 @@ def test_a_job_that_cannot_fit_is_refused_with_the_setting_that_fits(ocean_store
         gco.train(ocean_experiment(ocean_store, compute={"partitions": 3}), tmp_path / "other")
 
 
+@pytest.mark.slow
 def test_a_plan_for_other_hardware_says_what_it_compiled_for(ocean_store, tmp_path):
     (tmp_path / "experiment.toml").write_text(ocean_experiment(ocean_store).to_toml())
     printed = command("plan", tmp_path / "experiment.toml", "--devices", 4, "--memory", 40).stdout

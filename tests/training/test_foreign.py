@@ -14,6 +14,7 @@ from tests.helpers import ROOT, START, command, ocean_experiment, series, stored
 from tests.jobs import Setup, layout_of, loss_and_gradient
 
 
+@pytest.mark.slow
 def test_code_named_in_an_experiment_trains_and_is_imported_again_only_if_allowed(ocean_store, ocean, tmp_path):
     source = shutil.copy(ROOT / "tests" / "toys.py", tmp_path / "research.py")
     source.write_text(source.read_text() + f"\nopen({str(tmp_path / 'imported')!r}, 'w').close()\n")

@@ -25,6 +25,7 @@ def case(store, network=None):
     return setup, portion_of(setup.batch(2, slice(2)), meta=setup.batch(2, slice(20, 22)))
 
 
+@pytest.mark.slow
 def test_the_meta_gradient_is_that_through_a_real_step_of_sgd(ocean_store):
     setup, portion = case(ocean_store)
     objective, architecture, weights = setup.objective(), architecture_of(setup.run), setup.random_weights()

@@ -65,6 +65,7 @@ def test_every_parameter_moves(ocean_model):
     assert all(np.all(np.abs(weight - initial[name]) > 0) for name, weight in ocean_model.weights.items())
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_bits(ocean_store, tmp_path):
     stages = [{"rollout": 1, "steps": 24}, {"rollout": 2, "steps": 16}]
     settings = ocean_experiment(

@@ -51,7 +51,10 @@ def test_a_submission_from_glo12_and_ifs_is_the_forecast_from_the_data_behind_th
     # Tuesday is the week's second frame, and its last forcing serves twice.
     week = weeks[1].isel(time=[*range(11), 10]).assign_coords(time=pd.date_range("2024-01-08", periods=12))
     expected = model.forecast(week, "2024-01-09", format="oceanbench")
-    xr.testing.assert_allclose(found.isel(first_day_datetime=[1]), expected, rtol=1e-5, atol=1e-5)
+    # Regridding rounds the inputs by a few units in the last place, and ten steps magnify that fivefold.
+    xr.testing.assert_allclose(found.isel(first_day_datetime=[1]), expected, rtol=1e-5, atol=6e-5)
+    late = model.forecast(week.assign({"10u": week["10u"].roll(time=1)}), "2024-01-09", format="oceanbench")
+    assert abs(late.uo - expected.uo).max() > 3e-4, "one forcing of the wrong day would show"
     assert "knows the future" in messages.text
 
 
