@@ -172,9 +172,10 @@ class GraphCast(nnx.Module):
     def _process(
         self, nodes: Float[Array, "node batch width"], context: Context, noise: Noise
     ) -> Float[Array, "node batch width"]:
-        graph, policy = context.graph, context.policy
-        shape = *graph.processor.is_edge.shape, *nodes.shape[1:]
-        edges = None if self.is_lean else jnp.broadcast_to(context.processor_edges, shape)
+        policy = context.policy
+        # A zero that waits for the encoder. XLA would make a plain copy first, and hold it through the encoder's peak.
+        nothing = 0 * jax.lax.stop_gradient(nodes[0])
+        edges = None if self.is_lean else context.processor_edges + nothing
 
         def run_layer(state: _State, layer: Layer) -> tuple[_State, None]:
             return whole(layer)(*state, context, noise), None
