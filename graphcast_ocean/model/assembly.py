@@ -56,7 +56,7 @@ def forecaster_of(
 def geometry_of(run: Run, domain: Domain, policy: Policy, partitions: int, edges: EdgeLists | None) -> Geometry:
     network, points = run.manifest.network, domain.points
     if spacing := network.resolution:
-        inner = inner_points(points, spacing)
+        inner = inner_points(run.trained_on or points, spacing)
         crossings = nearest_edges(points, inner, spacing), nearest_edges(inner, points, spacing)
         return Geometry(None, policy, Raster.of(inner), crossings)
     graph = build_graph(run.mesh, points, edges, policy.chunk_edges, partitions) if run.mesh and edges else None

@@ -16,6 +16,7 @@ from graphcast_ocean.data.domain import Domain
 from graphcast_ocean.data.statistics import Statistics
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.files import check_format_version, write_text, written_whole
+from graphcast_ocean.geometry.grid import Points
 from graphcast_ocean.graph.edges import EdgeRules
 from graphcast_ocean.mesh.mesh import Mesh
 from graphcast_ocean.mesh.ugrid import load_mesh, save_mesh
@@ -51,6 +52,8 @@ class Run:
     """None for an imported checkpoint, which takes the grid of the data that it is given."""
     foreign: Code | None = None
     """What makes a user's own network. It is never saved, and never imported here."""
+    trained_on: Points | None = None
+    """For a Graph UNet that has been put on another grid. Its inner grid stays that of these points."""
 
     @property
     def channels(self) -> Channels:

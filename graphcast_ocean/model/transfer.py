@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Int
 from scipy.spatial import KDTree
 
-from graphcast_ocean.data.channels import Label, labels_of
+from graphcast_ocean.data.channels import Label, Variable, labels_of
 from graphcast_ocean.data.domain import Domain, find_domain
 from graphcast_ocean.data.field import Archive
 from graphcast_ocean.data.record import clock_of
@@ -64,8 +64,13 @@ def has_same_channels(parent: Run, child: Run) -> bool:
     return _labels(parent) == _labels(child)
 
 
-def _labels(run: Run) -> tuple[list[tuple[str, int, Label]], list[Label]]:
-    return input_labels(run.channels, run.statistics.seasonal), labels_of(run.channels.predicted)
+def _labels(run: Run) -> tuple[list[tuple[str, int, Label]], list[tuple[str, Label]]]:
+    return input_labels(run.channels, run.statistics.seasonal), _with_roles(run.channels.predicted)
+
+
+def _with_roles(variables: Sequence[Variable]) -> list[tuple[str, Label]]:
+    """A state is predicted by its change and an output by its value, so a variable that changes sides is new."""
+    return [(variable.role, label) for variable in variables for label in labels_of([variable])]
 
 
 def transferred_statistics(parent: Run, child: Run, own: Statistics) -> Statistics:
@@ -82,10 +87,7 @@ def transferred_statistics(parent: Run, child: Run, own: Statistics) -> Statisti
     names += ["varies"] * same_points
     for name in names:
         roles = ("state", "output", "forcing", "static") if name in ("mean", "spread") else ("state", "output")
-        # A variable that turns from output to state changes what its scale means, so it counts as new.
-        new, kept = shared(
-            *([(v.role, label) for v in run.channels.of(*roles) for label in labels_of([v])] for run in (child, parent))
-        )
+        new, kept = shared(*(_with_roles(run.channels.of(*roles)) for run in (child, parent)))
         changes[name] = getattr(own, name).copy()
         changes[name][new] = getattr(old, name)[kept]
     # A point that varied for either run must stay free to.
@@ -120,4 +122,4 @@ def on_grid_of(run: Run, archive: Archive) -> Run:
         for name in _OF_POINTS
         if (array := getattr(run.statistics, name)).shape[-1] > 1
     }
-    return replace(run, domain=domain, statistics=replace(run.statistics, **moved))
+    return replace(run, domain=domain, trained_on=known, statistics=replace(run.statistics, **moved))

@@ -49,7 +49,7 @@ def _verdicts(table: pd.DataFrame) -> list[str]:
     """A t-test against the base, with the spread between seeds pooled over all variants: three seeds tell little."""
     freedom = (table.seeds - 1).clip(0)
     if not freedom.sum():
-        return ["", *["one seed"] * (len(table) - 1)]
+        return ["", *np.where(table.seeds == 0, "failed", "one seed")[1:].tolist()]
     pooled = np.sqrt((table.spread.fillna(0) ** 2 * freedom).sum() / freedom.sum())
     spread = np.fmax(pooled, table.spread)
     limit = (

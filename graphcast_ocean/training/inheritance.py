@@ -6,14 +6,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphcast_ocean.console import log
+from graphcast_ocean.data.channels import Variable
 from graphcast_ocean.data.field import Archive
+from graphcast_ocean.data.forcings import COMPUTED
+from graphcast_ocean.data.matching import match_variable
 from graphcast_ocean.data.record import Record
+from graphcast_ocean.data.task import TaskSettings
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.graph.edges import EdgeRules
+from graphcast_ocean.mesh.mesh import chords
 from graphcast_ocean.mesh.recipe import MeshSettings
 from graphcast_ocean.model.assembly import architecture_of, domain_for, open_for
 from graphcast_ocean.model.buckets import local_run
-from graphcast_ocean.model.run import Run
+from graphcast_ocean.model.run import Run, load_weights
 from graphcast_ocean.model.transfer import has_same_channels, untrained_weights
 from graphcast_ocean.plugins import Code, is_foreign
 from graphcast_ocean.settings import Settings
@@ -45,10 +50,14 @@ def inherited_run(requested: Experiment, network: Code | None) -> tuple[Run, Pro
     optimiser = stored.training.optimiser if made else "adamw"
     experiment = experiment.replace(training=requested.training.with_defaults(optimiser=optimiser))
     archive, same_mesh = open_for(parent, requested.data), _overridden(stored.mesh, requested.mesh) == stored.mesh
-    if experiment.task == stored.task and same_mesh and _has_grid_of(parent, archive, requested):
+    has_grid, experiment = _has_grid_of(parent, archive, requested), _with_split(experiment, stored, archive)
+    if experiment.task == stored.task and same_mesh and has_grid:
         run, problem = _on_same_task(parent, experiment.replace(mesh=stored.mesh), archive)
     else:
-        run, problem = _transferred(parent, stored, experiment, same_mesh)
+        grid = parent.domain.points.grid if parent.domain and has_grid else archive.grid
+        experiment = experiment.replace(task=_task_to_transfer(experiment.task, requested.task, has_grid))
+        problem = define_problem(experiment, archive, grid, parent.channels)
+        run, problem = _transferred(parent, stored, problem, same_mesh)
     _check_transfer(parent, run, requested)
     return run, replace(problem, parent=parent)
 
@@ -80,6 +89,23 @@ def _has_grid_of(parent: Run, archive: Archive, requested: Experiment) -> bool:
     return grid.equals(archive.grid) if requested.data.region else grid.find_in(archive.lat, archive.lon) is not None
 
 
+def _with_split(experiment: Experiment, stored: Experiment, archive: Archive) -> Experiment:
+    """The parent's, where the data has its periods. A new one could test on years that the parent has learnt."""
+    timelines = [field.timeline for name, field in archive.fields.items() if name in experiment.task.state]
+    line = next(filter(None, timelines or [field.timeline for field in archive.fields.values()]), None)
+    needed = [period for name, period in stored.split.periods().items() if name != "test"]
+    fits = line is not None and all(line.within(*period).any() for period in needed)
+    return experiment.replace(split=stored.split) if fits and not experiment.split.periods() else experiment
+
+
+def _task_to_transfer(task: TaskSettings, requested: TaskSettings, has_grid: bool) -> TaskSettings:
+    """Without the parent's settings for variables that have gone, or for a cycle that must be fitted anew."""
+    predicted = task.state + task.output
+    inherited = [key for key in ("weights", "bounds") if key not in requested.model_fields_set]
+    task = task.replace(**{key: {n: v for n, v in getattr(task, key).items() if n in predicted} for key in inherited})
+    return task.parse((task if has_grid else task.replace(harmonics=requested.harmonics)).model_dump())
+
+
 def _on_same_task(parent: Run, experiment: Experiment, archive: Archive) -> tuple[Run, Problem]:
     if experiment.data.parent and not parent.channels.boundary:
         raise UserError(f"data.parent is given, but {experiment.training.init} has no boundary. Set task.boundary.")
@@ -90,10 +116,12 @@ def _on_same_task(parent: Run, experiment: Experiment, archive: Archive) -> tupl
     return replace(parent, manifest=manifest, domain=record.domain), problem
 
 
-def _transferred(parent: Run, stored: Experiment, experiment: Experiment, same_mesh: bool) -> tuple[Run, Problem]:
-    task, predicted = experiment.task, experiment.task.state + experiment.task.output
-    kept = {key: {n: v for n, v in getattr(task, key).items() if n in predicted} for key in ("weights", "bounds")}
-    problem = define_problem(experiment.replace(task=task.parse(task.replace(**kept).model_dump())), parent.channels)
+def _transferred(parent: Run, stored: Experiment, problem: Problem, same_mesh: bool) -> tuple[Run, Problem]:
+    experiment, names = problem.experiment, {variable.name for variable in problem.record.channels.variables}
+    for variable in parent.channels.variables:
+        if variable.name in names and variable.name not in COMPUTED:
+            # For its check of units: the parent's scales will be applied to these values.
+            match_variable(problem.record.archive, variable.replace(levels=_shared_levels(variable, problem)))
     domain, mesh, recipe = problem.record.domain, parent.mesh, stored.mesh
     points, rules = domain.points, parent.manifest.edges
     if experiment.network.has_mesh and not (same_mesh and parent.domain and parent.domain.points.equals(points)):
@@ -101,21 +129,34 @@ def _transferred(parent: Run, stored: Experiment, experiment: Experiment, same_m
         mesh = recipe.build(points)
         # On a mesh of the same fineness an edge must look as it did, even if the longest one has gone.
         is_alike = not recipe.file and recipe.replace(masked=True) == stored.mesh.replace(masked=True)
+        if parent.mesh:
+            rules = rules.with_defaults(processor_scale=float(chords(parent.mesh.vectors, parent.mesh.edges).max()))
         rules = rules if is_alike else EdgeRules(encoder_radius=rules.encoder_radius)
     changes = {"channels": problem.record.channels, "network": experiment.network, "edges": rules, "resolution": None}
     run = replace(parent, manifest=parent.manifest.replace(**changes), mesh=mesh, domain=domain)
-    log.info(f"Transferring {experiment.training.init} to {', '.join(predicted)} on {points.grid}.")
+    log.info(
+        f"Transferring {experiment.training.init} to {', '.join(experiment.task.state + experiment.task.output)} on {points.grid}."
+    )
     problem = replace(problem, experiment=problem.experiment.replace(mesh=recipe), is_transfer=True)
     return replace(run, statistics=problem.blank_statistics()), problem
 
 
+def _shared_levels(variable: Variable, problem: Problem) -> tuple[float, ...]:
+    return next(own.levels for own in problem.record.channels.variables if own.name == variable.name)
+
+
 def _mesh_recipe(parent: Run, stored: Experiment, requested: Experiment, spacing: float) -> MeshSettings:
-    if requested.mesh.model_fields_set:
-        return requested.mesh
+    given = requested.mesh
+    if given.file or ("kind" in given.model_fields_set and given.kind != stored.mesh.kind):
+        return given
     before = parent.domain.points.grid.spacing if parent.domain else parent.manifest.resolution or spacing
     if stored.mesh.file or stored.mesh.region or abs(np.log(spacing / before)) > 0.2:
-        return MeshSettings(kind=stored.mesh.kind)
-    return stored.mesh.replace(masked=True) if parent.domain is None else stored.mesh
+        inherited = MeshSettings(kind=stored.mesh.kind)
+    else:
+        inherited = stored.mesh.replace(masked=True) if parent.domain is None else stored.mesh
+    # A size and a count of nodes are two ways to say the same.
+    inherited = inherited.replace(size=None, nodes=None) if given.size or given.nodes else inherited
+    return MeshSettings.parse(_overridden(inherited, given).model_dump())
 
 
 def _check_transfer(parent: Run, run: Run, requested: Experiment) -> None:
@@ -123,6 +164,10 @@ def _check_transfer(parent: Run, run: Run, requested: Experiment) -> None:
         raise UserError(
             "task: the variables cannot change for a network of your own, whose weights have no names for them."
         )
+    if run.foreign:
+        stored = {name: weight.shape for name, weight in load_weights(local_run(requested.training.init or "")).items()}
+        if differing := sorted(name for name, _ in stored.items() ^ architecture_of(run).shapes().items()):
+            raise UserError(f'network.kind is not the network of {requested.training.init}: "{differing[0]}" differs.')
     frozen = frozen_weights(requested.training.freeze, architecture_of(run).shapes())
     if stuck := [name for name in untrained_weights(parent, run) if name in frozen]:
         raise UserError(f'training.freeze covers "{stuck[0]}", which is partly new and must learn.')
@@ -142,6 +187,7 @@ def _implied_settings(imported: Run, requested: Experiment) -> Experiment:
     assert imported.mesh is not None
     refinement = round(np.emath.logn(4, len(imported.mesh.faces) / 20))
     return requested.replace(
+        split=blank["split"].default,
         task=blank["task"].default.replace(**roles, **task),
         mesh=MeshSettings(refinement=refinement, masked=False),
         network=imported.manifest.network,

@@ -56,12 +56,16 @@ def new_run(requested: Experiment, hardware: Hardware, foreign: Foreign = Foreig
     else:
         run, problem = _from_nothing(requested, hardware, foreign.network)
     experiment, sample = problem.experiment, workload_of(run, problem.record.domain, 1, 1)
-    is_fine_tuning = bool(problem.parent) and not problem.is_transfer
-    training = resolve_training(
-        _with_loss(experiment, run), sample, len(problem.ticks("train")), hardware, is_fine_tuning
-    )
+    training = resolve_training(_with_loss(experiment, run), sample, len(problem.ticks("train")), hardware)
     compute = experiment.compute.replace(precision=experiment.compute.precision_on(hardware))
     return run, replace(problem, experiment=experiment.replace(training=training, compute=compute), loss=foreign.loss)
+
+
+def problem_of(requested: Experiment) -> Problem:
+    """The task, points and mesh recipe that `train` would take."""
+    if not requested.training.init:
+        return define_problem(requested)
+    return inherited_run(requested, Foreign().named_in(requested)[1].network)[1]
 
 
 def _with_loss(experiment: Experiment, run: Run) -> TrainingSettings:
@@ -87,7 +91,7 @@ def _with_loss(experiment: Experiment, run: Run) -> TrainingSettings:
     }
     if broken := [rule for rule, is_broken in rules.items() if is_broken]:
         raise UserError(f"{broken[0]}.")
-    return training
+    return training.parse(training.model_dump())
 
 
 def with_provenance(run: Run, requested: Experiment, problem: Problem) -> Run:

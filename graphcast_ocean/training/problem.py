@@ -7,6 +7,7 @@ import numpy as np
 from graphcast_ocean.data.channels import Channels, size_of
 from graphcast_ocean.data.cycle import RELIABLE_YEARS, cycle_for
 from graphcast_ocean.data.domain import find_domain
+from graphcast_ocean.data.field import Archive
 from graphcast_ocean.data.opening import open_archive
 from graphcast_ocean.data.record import Record, clock_of
 from graphcast_ocean.data.samples import Starts
@@ -15,6 +16,7 @@ from graphcast_ocean.data.statistics import Statistics, cached_statistics
 from graphcast_ocean.data.task import default_computed, task_variables, variable_of
 from graphcast_ocean.data.timeline import Clock, Step, Ticks
 from graphcast_ocean.errors import UserError
+from graphcast_ocean.geometry.grid import Grid
 from graphcast_ocean.model.run import Run
 from graphcast_ocean.plugins import Code
 from graphcast_ocean.training.experiment import Experiment
@@ -69,9 +71,11 @@ class Problem:
         )
 
 
-def define_problem(experiment: Experiment, like: Channels | None = None) -> Problem:
-    """`like` are the channels of a run whose way of reading its inputs is to be kept."""
-    archive, task = open_archive(experiment.data), experiment.task
+def define_problem(
+    experiment: Experiment, archive: Archive | None = None, grid: Grid | None = None, like: Channels | None = None
+) -> Problem:
+    """A transfer gives its data, the part of it to use, and the channels whose way of reading is to be kept."""
+    archive, task = archive or open_archive(experiment.data), experiment.task
     state = [variable_of(archive, name, "state", task) for name in task.state]
     clock = clock_of(archive, state, Step.parse(task.step) if task.step else None)
     split = split_for(experiment, clock)
@@ -99,7 +103,7 @@ def define_problem(experiment: Experiment, like: Channels | None = None) -> Prob
     )
     if channels.boundary_from_parent and not task.boundary:
         raise UserError("data.parent needs task.boundary, the width in cells of the rim that the parent supplies.")
-    domain = find_domain(archive, channels, clock, training, archive.grid)
+    domain = find_domain(archive, channels, clock, training, grid or archive.grid)
     return Problem(
         experiment.replace(task=task, split=split),
         Record(archive, channels, domain, experiment.loader.threads),

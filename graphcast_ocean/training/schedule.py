@@ -64,9 +64,7 @@ def truth_share(stage: Stage, step: int) -> float:
     return _FIRST_TRUTH_SHARE * (1 - step / max(1, stage.steps - 1)) if stage.scheduled_sampling else 0.0
 
 
-def resolve_training(
-    settings: TrainingSettings, sample: Workload, frames: int, hardware: Hardware, is_fine_tuning: bool = False
-) -> TrainingSettings:
+def resolve_training(settings: TrainingSettings, sample: Workload, frames: int, hardware: Hardware) -> TrainingSettings:
     """`sample` is the work of one sample and one step, and `frames` the length of the training period."""
     on_cpu = not hardware.accelerated
     batch = int(np.clip(min((2e5 if on_cpu else 4e6) // sample.points, frames), 1, 4 if on_cpu else 16))
@@ -79,7 +77,7 @@ def resolve_training(
     if settings.steps is not None or settings.stages:
         steps = sum(stage.steps for stage in settings.stages or ()) if settings.steps is None else settings.steps
     # The published rate at width 512 and the measured one at width 32, with a power law between them.
-    rate = 1e-3 * min(6, (512 / sample.width) ** 0.65) / (30 if is_fine_tuning else 1)
+    rate = 1e-3 * min(6, (512 / sample.width) ** 0.65) / (30 if settings.init else 1)
     # A UNet's deep matrices are so large that orthogonalising them can take longer than its gradient.
     settings = settings.with_defaults(optimiser="muon" if sample.mesh_edges else "adamw")
     settings = settings.with_defaults(batch=batch, learning_rate=float(f"{rate:.2g}"), validation_samples=128)
@@ -98,8 +96,9 @@ def with_steps(settings: TrainingSettings, steps: int) -> TrainingSettings:
 
 
 def _scaled(stages: tuple[Stage, ...], steps: int) -> tuple[Stage, ...]:
-    """Stages that are left with no step are dropped."""
+    """Stages that are left with no step are dropped, but the last always forecasts."""
     total = max(1, sum(stage.steps for stage in stages))
     ends = [round(end * steps / total) for end in accumulate(stage.steps for stage in stages)]
     scaled = [stage.replace(steps=end - start) for stage, start, end in zip(stages, [0, *ends], ends, strict=False)]
-    return tuple(stage for stage in scaled if stage.steps) or (Stage(rollout=1, steps=steps),)
+    kept = tuple(stage for stage in scaled if stage.steps) or (Stage(steps=steps),)
+    return kept if kept[-1].task == "forecast" else (*kept, Stage(steps=0))

@@ -96,7 +96,7 @@ class TrainingSettings(Settings):
     optimiser: Literal["adamw", "muon"] | None = None
     """`muon` for `lean` and `graphcast`, else `adamw`; with `init`, that run's. Muon takes only the hidden matrices."""
     learning_rate: PositiveFloat | None = None
-    """The peak: 0.001 at width 512, up to 0.006 when narrower; a thirtieth of that to fine-tune on the same task."""
+    """The peak: 0.001 at width 512, up to 0.006 when narrower; a thirtieth of that with `init`."""
     warmup: NonNegativeInt | None = None
     """Steps: 5% of all, and at most 1,000."""
     weight_decay: NonNegativeFloat = 0.1

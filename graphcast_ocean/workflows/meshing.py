@@ -70,10 +70,13 @@ def _read(recipe: Any, overrides: list[str], data: Any) -> tuple[MeshSettings, P
         apply_override(tables, override if is_experiment or override.startswith("mesh") else f"mesh.{override}")
     if not is_experiment:
         return _RecipeFile.parse(tables, folder).mesh, None if data is None else _wet_points(data)
-    from graphcast_ocean.training.problem import define_problem
-
     experiment = Experiment.parse(tables, folder)
-    return experiment.mesh, define_problem(experiment).record.domain.points if data is None else _wet_points(data)
+    if data is not None and not experiment.training.init:
+        return experiment.mesh, _wet_points(data)
+    from graphcast_ocean.training.origins import problem_of
+
+    problem = problem_of(experiment)
+    return problem.experiment.mesh, problem.record.domain.points if data is None else _wet_points(data)
 
 
 def _wet_points(data: Any) -> Points:

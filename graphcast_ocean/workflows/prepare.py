@@ -25,8 +25,7 @@ from graphcast_ocean.data.timeline import Ticks
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.files import is_occupied, write_text
 from graphcast_ocean.training.experiment import Experiment, as_experiment
-from graphcast_ocean.training.inheritance import inherited_run
-from graphcast_ocean.training.origins import Foreign
+from graphcast_ocean.training.origins import problem_of
 from graphcast_ocean.training.problem import Problem, define_problem
 
 
@@ -37,10 +36,7 @@ def prepare(
 ) -> Path:
     """Writes the store `out`, or finishes it. Returns the experiment file in it, which trains from the store."""
     requested, store = as_experiment(experiment, overrides), Path(out).resolve()
-    if requested.training.init:
-        problem = inherited_run(requested, Foreign().named_in(requested)[1].network)[1]
-    else:
-        problem = define_problem(requested)
+    problem = problem_of(requested)
     record, scheduler = problem.record, requested.loader.scheduler
     variables = [
         v

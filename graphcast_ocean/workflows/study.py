@@ -65,14 +65,25 @@ def _names(trial: Trial) -> Result:
     return {"choice": trial.choice, "variant": trial.variant, "seed": trial.seed}
 
 
-def _identity(trial: Trial, settings: Study) -> str:
-    return digest(trial.experiment.to_toml(given_only=True), settings.leads, settings.every, bool(settings.metrics))
+def _identity(trial: Trial, settings: Study) -> Result:
+    names = trial.experiment.network.kind, trial.experiment.training.loss or ""
+    files = [Path(name.rpartition(":")[0]) for name in names if ".py:" in name]
+    code = [file.read_bytes().hex() for file in files if file.is_file()]
+    trained = digest(trial.experiment.to_toml(given_only=True), code)
+    return {"trained": trained, "scored": digest(settings.leads, settings.every, bool(settings.metrics))}
 
 
 def _stored(trial: Trial, settings: Study, out: Path) -> Result | None:
-    path = out / trial.place / _RESULT
-    result = json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
-    return result if result.get("identity") == _identity(trial, settings) else None
+    path, identity = out / trial.place / _RESULT, _identity(trial, settings)
+    if not path.is_file():
+        return None
+    result = json.loads(path.read_text(encoding="utf-8"))
+    if result["trained"] != identity["trained"]:
+        raise UserError(
+            f"{path.parent} was trained with other settings or code than the study now gives it.\n"
+            "Remove it, rename the variant, or choose another --out."
+        )
+    return result if result["scored"] == identity["scored"] else None
 
 
 def _results(trials: list[Trial], settings: Study, out: Path, jobs: int) -> Iterator[tuple[Trial, Result]]:
@@ -132,8 +143,8 @@ def _run(trial: Trial, settings: Study, out: Path) -> Result:
         # It would say for every run that the validation period is no test.
         log.setLevel(logging.ERROR)
         scores = score(model, steps=max(settings.leads), period="validation", **options)
-    except UserError as error:
-        return {"error": str(error)}
+    except Exception as error:  # A user's own code, or a device out of memory, can raise anything.
+        return {"error": str(error) if isinstance(error, UserError) else repr(error)}
     finally:
         log.setLevel(level)
     own = scores[
@@ -141,7 +152,7 @@ def _run(trial: Trial, settings: Study, out: Path) -> Result:
     ]
     lines = read_metrics(folder)
     result = {
-        "identity": _identity(trial, settings),
+        **_identity(trial, settings),
         "steps": lines[-1]["step"] if lines else 0,
         "seconds": sum(line["seconds"] for line in lines),
         "parameters": sum(weight.size for weight in model.weights.values()),

@@ -73,6 +73,11 @@ class Study(Settings):
                     try:
                         base = Experiment.read(self.experiment).changed(self.set, folder).changed(overrides)
                         experiment = base.changed([*variant.set, f"training.seed={seed}"], folder)
+                        if (experiment.task.step, experiment.split.validation) != (
+                            base.task.step,
+                            base.split.validation,
+                        ):
+                            raise UserError("with another task.step or split.validation, its scores would not compare.")
                     except UserError as error:
                         raise UserError(f"{choice}.{name}: {error}") from None
                     trials.append(Trial(choice, name, seed, experiment))

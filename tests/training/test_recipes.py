@@ -143,6 +143,15 @@ def test_options_combine_in_a_timed_run_that_resumes_with_the_same_steps(tmp_pat
     np.testing.assert_equal(gco.train(experiment, tmp_path / "run", network=Linear).weights, model.weights)
 
 
+def test_a_run_that_only_pretrains_is_a_parent_for_its_own_network_alone(tmp_path):
+    stages = [{"steps": 2, "task": "denoising"}, {"steps": 0}]
+    parent = gco.train(stored(series(30), tmp_path, training={"stages": stages}), tmp_path / "parent", network=Constant)
+    child = stored(series(30), tmp_path, training={"init": parent.folder, "steps": 0})
+    assert gco.train(child, tmp_path / "child", network=Constant).weights["value"] == parent.weights["value"] != 0
+    with pytest.raises(gco.UserError, match="is not the network of"):
+        gco.train(child, tmp_path / "other", network=Linear)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -151,6 +160,7 @@ def test_options_combine_in_a_timed_run_that_resumes_with_the_same_steps(tmp_pat
         (["training.stages=[{steps=1, task='denoising'}]"], "followed by a forecasting one"),
         (["training.stages=[{steps=1, task='masked'}, {steps=1}]"], "at least two channels"),
         (["training.stages=[{steps=1, task='denoising'}, {steps=1}]", "training.loss=dwmse"], "cannot pretrain"),
+        (["training.stages=[{steps=1, task='denoising'}, {steps=1}]", "network.noise=4"], "cannot pretrain"),
         (["training.loss=hubber"], "Nearest: .*huber"),
         (["training.loss=crps", "network.noise=0"], "need network.noise"),
         (["training.loss=l1", "network.noise=4"], "learns to ignore network.noise"),

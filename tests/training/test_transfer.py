@@ -4,6 +4,7 @@ import xarray as xr
 
 import graphcast_ocean as gco
 from graphcast_ocean.data.sample_ocean import sample_ocean
+from graphcast_ocean.training.origins import problem_of
 from graphcast_ocean.workflows.inspection import describe
 from tests.helpers import REFERENCE, START, ocean_experiment, series, stored
 
@@ -63,6 +64,7 @@ def test_a_deepmind_checkpoint_is_carried_to_a_region(deepmind_model, tmp_path):
     model = child(deepmind_model, REFERENCE / "example_batch.nc", tmp_path / "run", *region)
     np.testing.assert_equal(model.weights, deepmind_model.weights)
     np.testing.assert_array_equal(model.run.statistics.error_scale, deepmind_model.run.statistics.error_scale)
+    assert model.run.manifest.edges.processor_scale == pytest.approx(1.05146, rel=1e-5), "an icosahedron's side"
     assert len(model.run.mesh) < len(deepmind_model.run.mesh) and model.run.manifest.credits
 
 
@@ -80,6 +82,8 @@ def test_noise_can_be_added_to_a_network_whose_control_forecast_then_is_the_pare
         (["task.prediction=direct"], "task.prediction = 'direct', but training.init inherits"),
         (["network.kind=unet"], "network.kind = 'unet', but training.init inherits"),
         (["training.freeze=processor"], 'no part "processor". It has decoder'),
+        (["task.weights={zoss=2}"], '"zoss" has a weight'),
+        (["training.freeze=output", "task.state=['zos', 'siconc']", "task.output=['thetao']"], "partly new"),
         (["training.freeze=*"], "nothing to train"),
         (["training.freeze=output", "task.output=['so']"], '"output.second", which is partly new'),
     ],
@@ -88,6 +92,24 @@ def test_noise_can_be_added_to_a_network_whose_control_forecast_then_is_the_pare
 def test_a_transfer_that_would_lose_the_weights_meaning_is_refused(parent, ocean_store, tmp_path, changes, message):
     with pytest.raises(gco.UserError, match=message):
         child(parent, ocean_store, tmp_path / "run", *changes)
+
+
+def test_a_transfer_refuses_other_units(parent, ocean, tmp_path):
+    ocean.assign(thetao=(ocean.thetao + 273.15).assign_attrs(units="K")).to_netcdf(tmp_path / "data.nc")
+    with pytest.raises(gco.UserError, match='"thetao" is in K'):
+        child(parent, tmp_path / "data.nc", tmp_path / "run", "task.history=3")
+
+
+def test_a_transfer_keeps_the_region_split_and_mesh_that_it_does_not_name(ocean_store, tmp_path):
+    sections = {"data": {"region": {"lat": [-40, 40], "lon": [150, 260]}}, "mesh": {"refinement": 3}}
+    sections |= {"split": {"train": ["1993-01-20", "1993-03"], "validation": ["1993-01-01", "1993-01-10"]}}
+    parent = gco.train(ocean_experiment(ocean_store, training={"steps": 0}, **sections), tmp_path / "parent")
+    requested = gco.Experiment.parse({"data": {"path": ocean_store}, "training": {"init": parent.folder}})
+    problem = problem_of(requested.changed(["task.history=3", "mesh.long_range=false"]))
+    assert problem.record.domain.points.equals(parent.run.domain.points)
+    assert problem.experiment.split.train == ("1993-01-20", "1993-03")
+    assert (problem.experiment.mesh.refinement, problem.experiment.mesh.long_range) == (3, False)
+    assert len(gco.make_mesh(requested.model_dump(mode="json", exclude_unset=True))) == len(parent.run.mesh)
 
 
 def test_a_graph_unet_forecasts_and_is_scored_on_a_grid_that_it_never_saw(tmp_path):

@@ -38,6 +38,12 @@ def test_a_study_finds_the_effect_survives_a_failure_and_resumes(tmp_path):
         and "| rate | none | 2 | 40 |" in finished.stdout
     )
     assert (out / "effects.png").stat().st_size > 5000
+    (tmp_path / "toys.py").write_text((tmp_path / "toys.py").read_text().replace("0.01", "0.02"))
+    with pytest.raises(gco.UserError, match="trained with other settings or code"):
+        gco.study(tmp_path / "study.toml", out)
+    (tmp_path / "longer.toml").write_text(STUDY + 'longer = "task.step=2d"')
+    with pytest.raises(gco.UserError, match=r"rate\.longer: with another task\.step"):
+        gco.study(tmp_path / "longer.toml", tmp_path / "longer")
     with pytest.raises(gco.UserError, match="not a study's folder"):
         gco.study(tmp_path / "study.toml", tmp_path)
 
