@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from graphcast_ocean.allocator import reuse_freed_memory
+
 if TYPE_CHECKING:
     from graphcast_ocean.data.opening import open_dataset as open_dataset
     from graphcast_ocean.errors import UserError as UserError
@@ -39,6 +41,8 @@ _MODULES = {
     "train": "training.job",
 }
 __all__ = list(_MODULES)
+
+reuse_freed_memory()
 
 
 def __getattr__(name: str) -> Any:

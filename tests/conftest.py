@@ -36,10 +36,10 @@ settings.load_profile("seeded")
 import graphcast_ocean as gco  # noqa: E402
 from graphcast_ocean.console import log  # noqa: E402
 from graphcast_ocean.data.sample_ocean import sample_ocean  # noqa: E402
-from graphcast_ocean.parallel.runtime import prepare_runtime  # noqa: E402
+from graphcast_ocean.parallel.compilation import use_compilation_cache  # noqa: E402
 from tests.helpers import REFERENCE, ROOT, ocean_experiment  # noqa: E402
 
-prepare_runtime()
+use_compilation_cache()
 
 
 @pytest.fixture(scope="session")

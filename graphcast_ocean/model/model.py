@@ -30,9 +30,9 @@ from graphcast_ocean.model.run import WEIGHTS, Run, load_weights
 from graphcast_ocean.model.stepper import Stepper
 from graphcast_ocean.model.transfer import on_grid_of
 from graphcast_ocean.networks.architecture import Weights
+from graphcast_ocean.parallel.compilation import use_compilation_cache
 from graphcast_ocean.parallel.hardware import Hardware
 from graphcast_ocean.parallel.policy import ComputeSettings, Precision
-from graphcast_ocean.parallel.runtime import prepare_runtime
 from graphcast_ocean.plugins import Code, import_code, is_foreign
 
 # What a stepper is prepared for; it may take any number.
@@ -43,7 +43,7 @@ _LAYOUTS = {"native": native_layout, "oceanbench": submission.oceanbench_layout,
 
 class Model:
     def __init__(self, folder: Path, run: Run, weights: Weights, compute: ComputeSettings) -> None:
-        prepare_runtime()
+        use_compilation_cache()
         self.folder, self.run, self.weights, self._compute = folder, run, weights, compute
         self.architecture = architecture_of(run)
         if {name: weight.shape for name, weight in weights.items()} != self.architecture.shapes():

@@ -15,13 +15,10 @@ _EPSILON = 1e-5
 Noise = Float[Array, "*#n noise"] | None
 
 
-def precision_of(x: Array) -> str | None:
-    """Accelerators round float32 products to fewer bits unless told not to."""
-    return "highest" if x.dtype == jnp.float32 else None
-
-
 def product(x: Float[Array, "*n fan_in"], kernel: Float[Array, "fan_in fan_out"]) -> Float[Array, "*n fan_out"]:
-    flat = jnp.dot(x.reshape(-1, x.shape[-1]), kernel.astype(x.dtype), precision=precision_of(x))
+    # Accelerators round float32 products to fewer bits unless told not to.
+    precision = "highest" if x.dtype == jnp.float32 else None
+    flat = jnp.dot(x.reshape(-1, x.shape[-1]), kernel.astype(x.dtype), precision=precision)
     return flat.reshape(*x.shape[:-1], -1)
 
 

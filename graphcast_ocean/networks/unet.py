@@ -6,13 +6,12 @@ Maps are [batch, lat, lon, width] and hold zeros on land. The two ends work on w
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from graphcast_ocean.graph.nearest import Nearest
-from graphcast_ocean.networks.blocks import EDGE_FEATURES, Block, Noise, precision_of
+from graphcast_ocean.networks.blocks import EDGE_FEATURES, Block, Noise, product
 from graphcast_ocean.networks.interface import Geometry
 from graphcast_ocean.networks.messages import spread
 from graphcast_ocean.parallel.remat import rematerialised
@@ -63,14 +62,11 @@ class Convolutions(nnx.Module):
 
 
 def _convolved(maps: Maps, kernel: Float[Array, "9*fan_in width"], level: Level) -> Maps:
-    return jax.lax.conv_general_dilated(
-        level.padded(maps, (1, 1), (1, 1)),
-        kernel.astype(maps.dtype).reshape(3, 3, maps.shape[-1], -1),
-        (1, 1),
-        "VALID",
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        precision=precision_of(maps),
-    )
+    """As three matrix products. On a CPU, XLA's own convolution is ten times slower inside the loop of a rollout."""
+    (_, rows, columns, _), padded = maps.shape, level.padded(maps, (1, 1), (1, 1))
+    across = jnp.concatenate([padded[:, :, shift : shift + columns] for shift in range(3)], axis=-1)
+    first, *others = (product(across[:, shift : shift + rows], part) for shift, part in enumerate(jnp.split(kernel, 3)))
+    return sum(others, first)
 
 
 class UNet(nnx.Module):

@@ -134,9 +134,8 @@ def _transferred(parent: Run, stored: Experiment, problem: Problem, same_mesh: b
         rules = rules if is_alike else EdgeRules(encoder_radius=rules.encoder_radius)
     changes = {"channels": problem.record.channels, "network": experiment.network, "edges": rules, "resolution": None}
     run = replace(parent, manifest=parent.manifest.replace(**changes), mesh=mesh, domain=domain)
-    log.info(
-        f"Transferring {experiment.training.init} to {', '.join(experiment.task.state + experiment.task.output)} on {points.grid}."
-    )
+    predicted = ", ".join(variable.name for variable in run.channels.predicted)
+    log.info(f"Transferring {experiment.training.init} to {predicted} on {points.grid}.")
     problem = replace(problem, experiment=problem.experiment.replace(mesh=recipe), is_transfer=True)
     return replace(run, statistics=problem.blank_statistics()), problem
 

@@ -21,8 +21,8 @@ from graphcast_ocean.model.run import Run, load_weights, save_weights
 from graphcast_ocean.model.transfer import transferred_statistics, transferred_weights
 from graphcast_ocean.networks.architecture import Weights
 from graphcast_ocean.parallel.cluster import explaining_lost_hosts, join_cluster, on_leader
+from graphcast_ocean.parallel.compilation import use_compilation_cache
 from graphcast_ocean.parallel.hardware import GIB, Hardware
-from graphcast_ocean.parallel.runtime import prepare_runtime
 from graphcast_ocean.plugins import Code
 from graphcast_ocean.training.experiment import Experiment, as_experiment
 from graphcast_ocean.training.feed import Feed
@@ -53,7 +53,7 @@ def train(
     It uses every device of every process of the job. On SIGTERM it saves and raises SystemExit.
     """
     requested, foreign = Foreign(network, loss).named_in(as_experiment(experiment, overrides))
-    prepare_runtime()
+    use_compilation_cache()
     join_cluster()
     folder, hardware = RunFolder(out), _shared_hardware(requested.compute.memory_gib)
     with explaining_lost_hosts(), folder.claimed() as resuming:

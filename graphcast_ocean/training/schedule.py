@@ -78,7 +78,7 @@ def resolve_training(settings: TrainingSettings, sample: Workload, frames: int, 
         steps = sum(stage.steps for stage in settings.stages or ()) if settings.steps is None else settings.steps
     # The published rate at width 512 and the measured one at width 32, with a power law between them.
     rate = 1e-3 * min(6, (512 / sample.width) ** 0.65) / (30 if settings.init else 1)
-    # A UNet's deep matrices are so large that orthogonalising them can take longer than its gradient.
+    # A UNet's deep matrices are so large that orthogonalising them adds half to the time of a step.
     settings = settings.with_defaults(optimiser="muon" if sample.mesh_edges else "adamw")
     settings = settings.with_defaults(batch=batch, learning_rate=float(f"{rate:.2g}"), validation_samples=128)
     # Its steps, and what follows from them, wait for a timing.

@@ -13,11 +13,11 @@ from graphcast_ocean.errors import UserError
 from graphcast_ocean.model.assembly import architecture_of, arrange_forecast, edges_of, forecaster_of
 from graphcast_ocean.model.forecaster import WINDOW_SPECS, driver_specs
 from graphcast_ocean.model.rollout import advance, prepare
+from graphcast_ocean.parallel.compilation import use_compilation_cache
 from graphcast_ocean.parallel.costs import compiled_bytes, product_flops
 from graphcast_ocean.parallel.hardware import GIB, Hardware, simulated_devices
 from graphcast_ocean.parallel.layout import WHOLE
 from graphcast_ocean.parallel.policy import POLICIES, ComputeSettings
-from graphcast_ocean.parallel.runtime import prepare_runtime
 from graphcast_ocean.training.experiment import Experiment, as_experiment
 from graphcast_ocean.training.origins import Foreign, new_run
 from graphcast_ocean.training.schedule import Schedule
@@ -83,7 +83,7 @@ def plan(
     It reads the data's grid and masks, but gathers no statistics and writes no run.
     """
     requested, foreign = Foreign().named_in(as_experiment(experiment, overrides))
-    prepare_runtime()
+    use_compilation_cache()
     hardware = _hardware(devices, memory_gib, requested.compute)
     run, problem = new_run(requested, hardware, foreign)
     domain, settings, training = problem.record.domain, problem.experiment.compute, problem.experiment.training

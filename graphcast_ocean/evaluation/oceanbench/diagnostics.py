@@ -24,7 +24,7 @@ from graphcast_ocean.evaluation.oceanbench.particles import Particles, Positions
 from graphcast_ocean.evaluation.scores import COLUMNS
 from graphcast_ocean.evaluation.truth import Recent
 from graphcast_ocean.model.submission import SCORED_DEPTHS, VARIABLES
-from graphcast_ocean.parallel.runtime import prepare_runtime
+from graphcast_ocean.parallel.compilation import use_compilation_cache
 
 MIXED_LAYER, EASTWARD, NORTHWARD, DRIFT = "mixed_layer_depth", "geostrophic_u", "geostrophic_v", "lagrangian_drift"
 Frame = dict[str, Float[np.ndarray, "level lat lon"]]
@@ -58,7 +58,7 @@ class Diagnostics:
     def __init__(
         self, cases: Cases, systems: Mapping[str, Mapping[str, Variable]], truth: Mapping[str, Variable]
     ) -> None:
-        prepare_runtime()
+        use_compilation_cache()
         self.cases, self.systems, self.truth = cases, systems, truth
         self._geostrophy, self._particles = Geostrophy(cases.grid), Particles(cases.grid)
         self._mixed_layer = cache(lambda depths: MixedLayer(cases.grid, np.array(depths)))
