@@ -14,12 +14,12 @@ _TIMED_SECONDS = 1.0
 
 def steps_within(minutes: float, stages: tuple[Stage, ...], sizer: Sizer, cost: Cost) -> int:
     """With the stages in their given proportions. Reading data is taken to keep up."""
-    seconds = [_seconds_per_step(stage, sizer, cost) for stage in stages]
+    seconds = [seconds_per_step(stage, sizer, cost) for stage in stages]
     mean = float(np.average(seconds, weights=[stage.steps for stage in stages]))
     return on_leader(lambda: max(len(stages), int(60 * minutes / mean)))
 
 
-def _seconds_per_step(stage: Stage, sizer: Sizer, cost: Cost) -> float:
+def seconds_per_step(stage: Stage, sizer: Sizer, cost: Cost) -> float:
     layout = cost.arrangement.layout
     learner = sizer.learner(sizer.run, cost.geometry, layout).placed()
     weights = learner.architecture.initial_weights(0)
