@@ -30,7 +30,7 @@ def report(ocean, ocean_model, tmp_path_factory):
     other = other + xr.DataArray([-1e-4, 1e-4], dims="member")
     run = shutil.copytree(ocean_model.folder, tmp_path_factory.mktemp("weighted") / "run")
     # So that the run wins nowhere, however its few steps went.
-    save_weights(run, ocean_model.weights | {"output.second_bias": ocean_model.weights["output.second_bias"] + 3})
+    save_weights(run, ocean_model.weights | {"output.second_bias": ocean_model.weights["output.second_bias"] + 0.4})
     domain = ocean_model.run.domain
     save_weight_maps(
         run, ocean_model.run, domain.scored_mask(ocean_model.run.channels) + np.sign(domain.points.lat) / 2

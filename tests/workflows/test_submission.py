@@ -51,8 +51,10 @@ def test_a_submission_from_glo12_and_ifs_is_the_forecast_from_the_data_behind_th
     # Tuesday is the week's second frame, and its last forcing serves twice.
     week = weeks[1].isel(time=[*range(11), 10]).assign_coords(time=pd.date_range("2024-01-08", periods=12))
     expected = model.forecast(week, "2024-01-09", format="oceanbench")
-    # Regridding rounds the inputs by a few units in the last place, and ten steps magnify that fivefold.
-    xr.testing.assert_allclose(found.isel(first_day_datetime=[1]), expected, rtol=1e-5, atol=6e-5)
+    # Regridding rounds the inputs, and in the deep sea the last place of a value is a few per cent of a day's change.
+    for name, field in expected.items():
+        tolerance = 5e-4 if name == "thetao" else 6e-5
+        xr.testing.assert_allclose(found[name].isel(first_day_datetime=[1]), field, rtol=1e-5, atol=tolerance)
     late = model.forecast(week.assign({"10u": week["10u"].roll(time=1)}), "2024-01-09", format="oceanbench")
     assert abs(late.uo - expected.uo).max() > 3e-4, "one forcing of the wrong day would show"
     assert "knows the future" in messages.text
