@@ -65,12 +65,10 @@ class Setup:
         requested, foreign = Foreign(network, loss).named_in(experiment)
         run, self.problem = new_run(requested, Hardware.here(), foreign)
         self.run, self.training = replace(run, statistics=self.problem.statistics()), self.problem.experiment.training
-        self.sampler = Sampler(self.problem.record, run.cycle)
+        self.sampler, self.loss = Sampler(self.problem.record, run.cycle), foreign.loss
 
     def objective(self, layout=None, **policy):
-        return objective_of(
-            self.run, self.run.domain, layout or layout_of(), self.training, self.problem.loss, **policy
-        )
+        return objective_of(self.run, self.run.domain, layout or layout_of(), self.training, self.loss, **policy)
 
     def batch(self, rollout=1, samples=slice(1)):
         return self.sampler.batch(self.problem.starts("train", rollout)[0][samples], rollout)

@@ -102,12 +102,17 @@ def open_for(run: Run, data: Data) -> Archive:
     return open_archive(data, grid, Step.parse(run.channels.step))
 
 
+def suits_checkpoint(imported: Run, grid: Grid) -> bool:
+    resolution = imported.manifest.resolution
+    return grid.is_global and not (resolution and abs(grid.spacing / resolution - 1) > 0.05)
+
+
 def domain_for(run: Run, archive: Archive) -> Domain:
     """The run's own, or for an imported checkpoint the whole of the data's grid."""
     if run.domain:
         return run.domain
     grid, resolution = archive.grid, run.manifest.resolution
-    if not grid.is_global or (resolution and abs(grid.spacing / resolution - 1) > 0.05):
+    if not suits_checkpoint(run, grid):
         raise UserError(
             f"The checkpoint needs a global grid{f' of {resolution:g}°' if resolution else ''}, but {archive.name} has "
             f"{grid}.\nGive global data, and set `regrid` for the source if its spacing is another."

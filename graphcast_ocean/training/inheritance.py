@@ -16,7 +16,7 @@ from graphcast_ocean.errors import UserError
 from graphcast_ocean.graph.edges import EdgeRules
 from graphcast_ocean.mesh.mesh import chords
 from graphcast_ocean.mesh.recipe import MeshSettings
-from graphcast_ocean.model.assembly import architecture_of, domain_for, open_for
+from graphcast_ocean.model.assembly import architecture_of, domain_for, open_for, suits_checkpoint
 from graphcast_ocean.model.buckets import local_run
 from graphcast_ocean.model.run import Run, load_weights
 from graphcast_ocean.model.transfer import has_same_channels, untrained_weights
@@ -83,8 +83,7 @@ def _refuse_changes(requested: Experiment, stored: Experiment, folder: str) -> N
 def _has_grid_of(parent: Run, archive: Archive, requested: Experiment) -> bool:
     """The parent's region is cut out of wider data, unless the experiment names its own."""
     if parent.domain is None:
-        resolution = parent.manifest.resolution
-        return archive.grid.is_global and not (resolution and abs(archive.grid.spacing / resolution - 1) > 0.05)
+        return suits_checkpoint(parent, archive.grid)
     grid = parent.domain.points.grid
     return grid.equals(archive.grid) if requested.data.region else grid.find_in(archive.lat, archive.lon) is not None
 

@@ -58,7 +58,7 @@ def new_run(requested: Experiment, hardware: Hardware, foreign: Foreign = Foreig
     experiment, sample = problem.experiment, workload_of(run, problem.record.domain, 1, 1)
     training = resolve_training(_with_loss(experiment, run), sample, len(problem.ticks("train")), hardware)
     compute = experiment.compute.replace(precision=experiment.compute.precision_on(hardware))
-    return run, replace(problem, experiment=experiment.replace(training=training, compute=compute), loss=foreign.loss)
+    return run, replace(problem, experiment=experiment.replace(training=training, compute=compute))
 
 
 def problem_of(requested: Experiment) -> Problem:
@@ -136,7 +136,7 @@ def resumed_run(requested: Experiment, folder: RunFolder, foreign: Foreign) -> t
     record = Record(open_for(run, requested.data), run.channels, run.domain, requested.loader.threads)
     compute = requested.compute.replace(precision=resolved.compute.precision)
     changed = {"data": requested.data, "loader": requested.loader, "training": training, "compute": compute}
-    problem = Problem(resolved.replace(**changed), record, foreign.loss)
+    problem = Problem(resolved.replace(**changed), record)
     if fingerprint(problem) != run.manifest.training["data"]:
         raise UserError(
             f"data.path: {record.archive.name} is not the data that {folder} began with. Choose another --out."

@@ -18,7 +18,6 @@ from graphcast_ocean.data.timeline import Clock, Step, Ticks
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.geometry.grid import Grid
 from graphcast_ocean.model.run import Run
-from graphcast_ocean.plugins import Code
 from graphcast_ocean.training.experiment import Experiment
 
 
@@ -26,8 +25,6 @@ from graphcast_ocean.training.experiment import Experiment
 class Problem:
     experiment: Experiment
     record: Record
-    loss: Code | None = None
-    """A user's own."""
     parent: Run | None = None
     """The run that a new one starts from."""
     is_transfer: bool = False
