@@ -24,21 +24,21 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `--help` and the loader's worker processes load no JAX.
 _MODULES = {
-    "Comparison": "training.losses",
-    "Geometry": "networks.interface",
-    "Experiment": "training.experiment",
-    "Model": "model.model",
-    "UserError": "errors",
-    "evaluate": "workflows.evaluate",
-    "import_deepmind": "model.deepmind",
-    "load": "model.model",
-    "make_mesh": "workflows.meshing",
     "open_dataset": "data.opening",
+    "train": "training.job",
+    "load": "model.model",
+    "Model": "model.model",
+    "score": "evaluation.forecasts",
+    "evaluate": "workflows.evaluate",
+    "make_mesh": "workflows.meshing",
     "plan": "workflows.plan",
     "prepare": "workflows.prepare",
-    "score": "evaluation.forecasts",
     "study": "workflows.study",
-    "train": "training.job",
+    "import_deepmind": "model.deepmind",
+    "Experiment": "training.experiment",
+    "Comparison": "training.losses",
+    "Geometry": "networks.interface",
+    "UserError": "errors",
 }
 __all__ = list(_MODULES)
 

@@ -55,9 +55,9 @@ def predictor(size: dict[str, Any]) -> autoregressive.Predictor:
 
 def make_job(name: str, size: dict[str, Any]) -> Job:
     if name == "graph":
-        rows = round(180 / size["graph_resolution"])
+        rows = round(180 / size["resolution"])
         grid = xr.Dataset(coords={"lat": np.linspace(-90, 90, rows + 1), "lon": np.arange(2 * rows) * 180 / rows})
-        build = hk.transform(lambda: core(size | {"refinement": size["graph_refinement"]})._maybe_init(grid))
+        build = hk.transform(lambda: core(size)._maybe_init(grid))
         return lambda: {"seconds": seconds(lambda: build.init(None))}
     forecast = hk.without_apply_rng(hk.transform(lambda *batch: predictor(size)(*batch)))
     loss = hk.transform(lambda *batch: xarray_jax.unwrap_data(predictor(size).loss(*batch)[0].mean()))

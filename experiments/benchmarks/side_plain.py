@@ -6,29 +6,31 @@ from typing import Any
 
 import jax
 import numpy as np
-from side_ours import example
+from made_up import Example, weather_example
 from timing import Job, compiled_job, serve
 
 from graphcast_ocean.graph.edges import connect, node_features
 from graphcast_ocean.model.assembly import architecture_of
 
 
-def make_job(name: str, size: dict[str, Any]) -> Job:
-    if name == "graph":
-        return dict
+def plain_job(example: Example, precision: str, training: bool) -> Job:
     sys.path.insert(0, str(Path(__file__).parents[2]))
     from tests.plain import plain_graphcast
 
-    run, domain, _ = example(size)
+    run, domain, batch = example
     architecture, points = architecture_of(run), domain.points
     graph = connect(run.mesh, points, run.manifest.edges), node_features(points), node_features(run.mesh)
-    x = np.random.default_rng(0).standard_normal((size["batch"], len(points), architecture.inputs), np.float32)
+    x = np.random.default_rng(0).standard_normal((len(batch.targets), len(points), architecture.inputs), np.float32)
 
     def forecast(weights: Any, x: Any, graph: Any) -> Any:
-        return jax.vmap(lambda sample: plain_graphcast(weights, sample, *graph))(x.astype(size["precision"]))
+        return jax.vmap(lambda sample: plain_graphcast(weights, sample, *graph))(x.astype(precision))
 
     gradient = jax.value_and_grad(lambda *arguments: (forecast(*arguments).astype("float32") ** 2).mean())
-    return compiled_job(gradient if name == "training" else forecast, architecture.initial_weights(0), x, graph)
+    return compiled_job(gradient if training else forecast, architecture.initial_weights(0), x, graph)
+
+
+def make_job(name: str, size: dict[str, Any]) -> Job:
+    return plain_job(weather_example(size), size["precision"], name == "training")
 
 
 if __name__ == "__main__":

@@ -21,16 +21,17 @@ def compiled_job(function: Callable[..., Any], *arguments: Any) -> Job:
     """Compiles and warms up; each call of the result then times one run."""
     arguments = jax.device_put(arguments)
     compiled = jax.jit(function).lower(*arguments).compile()
-    temporaries = compiled.memory_analysis().temp_size_in_bytes
+    devices = len(jax.tree.leaves(arguments)[0].sharding.device_set)
+    temporaries = devices * compiled.memory_analysis().temp_size_in_bytes
     seconds(lambda: compiled(*arguments))
     return lambda: {"seconds": seconds(lambda: compiled(*arguments)), "bytes": temporaries}
 
 
 def serve(make_job: Callable[[str, dict[str, Any]], Job]) -> None:
-    """Runs the job named on each line of standard input, so that the caller can interleave two programs."""
-    size, jobs = json.loads(sys.argv[1]), {}
+    """Runs the job on each line of standard input, so that the caller can interleave two programs."""
+    jobs: dict[str, Job] = {}
     print(json.dumps({"jax": jax.__version__, "device": jax.devices()[0].device_kind}), flush=True)
-    for name in map(str.strip, sys.stdin):
-        if name not in jobs:
-            jobs = {name: make_job(name, size)}
-        print(json.dumps(jobs[name]()), flush=True)
+    for line in sys.stdin:
+        if line not in jobs:
+            jobs[line] = make_job(*json.loads(line))
+        print(json.dumps(jobs[line]()), flush=True)

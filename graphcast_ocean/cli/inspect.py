@@ -11,6 +11,7 @@ def inspect(
     experiment: Annotated[bool, Option("--experiment", help="Print an experiment file to start from instead.")] = False,
 ) -> None:
     """Say what is understood of a data set, a mesh or a run."""
-    from graphcast_ocean.workflows.inspection import describe, starting_experiment
+    from graphcast_ocean.workflows.inspection import describe
+    from graphcast_ocean.workflows.starting_experiment import starting_experiment
 
     print((starting_experiment if experiment else describe)(data_settings(paths, sources)))

@@ -117,8 +117,10 @@ def graphcast_weight(name: str) -> float:
     return 0.1 if name in _GRAPHCAST_LIGHT or name == "total_precipitation_6hr" else 1.0
 
 
-def units_differ(first: str | None, second: str | None) -> bool:
+def units_differ(one: object, other: object) -> bool:
     """False where either is absent or unreadable; the size of the values is checked as well."""
+    # A file may give the number 1 for the text "1".
+    first, second = ("" if given is None else str(given) for given in (one, other))
     if not first or not second or {first.lower(), second.lower()} <= _SALINITY_UNITS:
         return False
     first, second = (_TEMPERATURE.sub(lambda found: f"deg{found[1].upper()}", text.strip()) for text in (first, second))

@@ -78,10 +78,12 @@ class Archive:
     axes: Mapping[str, str]
     """The user's names for "level", "lat" and "lon", in the user's order."""
     attrs: Mapping[str, Any] = field(default_factory=dict)
-    identity: str | None = None
-    """Changes whenever the data may have; None if that cannot be told."""
+    identity: Callable[[], str] | None = None
+    """Gives a text that changes whenever the data may have, for which it looks at every file."""
     made_from: Sequence[Sequence[str]] = ()
     """The paths of the further sources that a prepared store holds already."""
+    conversions: Mapping[str, Any] = field(default_factory=dict)
+    """Those that the values of a prepared store have been through."""
     statistics_folder: Path | None = None
 
     @cached_property

@@ -14,9 +14,16 @@ from graphcast_ocean.errors import UserError
 
 FIRST_DAY = "first_day_datetime"
 """OceanBench dates a forecast by the first day that it predicts, not by the last that it knew."""
-_START_NAMES = ("init_time", FIRST_DAY, "forecast_reference_time", "reftime", "time")
-_LEAD_NAMES = ("lead", "lead_day_index", "prediction_timedelta", "step", "lead_time", "forecast_period", "time")
+_START_NAMES = (FIRST_DAY, "init_time", "forecast_reference_time", "reftime", "time")
+OCEANBENCH_LEAD = "lead_day_index"
+LEAD_NAMES = (OCEANBENCH_LEAD, "lead", "prediction_timedelta", "lead_time", "forecast_period", "step")
 _UNIT_SECONDS = {"day": DAY, "d": DAY, "hour": 3600, "h": 3600, "minute": 60, "second": 1, "s": 1}
+
+
+def start_name(dataset: xr.Dataset) -> str | None:
+    """Of the coordinate that would say when each forecast begins."""
+    marked = [str(n) for n, c in dataset.coords.items() if c.attrs.get("standard_name") == "forecast_reference_time"]
+    return next((n for n in (*marked, *_START_NAMES) if n in dataset.variables and dataset[n].ndim < 2), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +41,9 @@ class IssuedFile:
     @classmethod
     def of(cls, origin: str, dataset: xr.Dataset, source: ForcingSource) -> Self | None:
         """None for a file that has no axis of leads."""
-        marked = [str(n) for n, c in dataset.coords.items() if c.attrs.get("standard_name") == _START_NAMES[2]]
-        start = next((n for n in (*marked, *_START_NAMES) if n in dataset.variables and dataset[n].ndim < 2), None)
-        if start is None:
+        if (start := start_name(dataset)) is None:
             return None
-        lead = next((name for name in _LEAD_NAMES if name in dataset.dims and name not in dataset[start].dims), None)
+        lead = next((n for n in (*LEAD_NAMES, "time") if n in dataset.dims and n not in dataset[start].dims), None)
         if lead is None:
             return None
         return cls(origin, dataset, start, lead, source, _times(dataset[start], origin, source))

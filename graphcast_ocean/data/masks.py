@@ -13,6 +13,8 @@ from graphcast_ocean.data.sources import Source
 from graphcast_ocean.errors import UserError, nearest_names
 from graphcast_ocean.geometry.grid import match_coordinates
 
+_NO_COAST = is_sea_ice, is_wave
+
 
 def with_masks(archive: Archive, source: Source) -> Archive:
     if source.mask is False:
@@ -28,25 +30,26 @@ def with_masks(archive: Archive, source: Source) -> Archive:
 def _mask_for(field: Field, archive: Archive, source: Source) -> Callable[[], np.ndarray] | None:
     fields = archive.fields
     if isinstance(source.mask, dict) and field.name in source.mask:
-        return partial(_mask_values, fields[source.mask[field.name]], field, _non_zero)
+        return partial(_mask_values, fields[source.mask[field.name]], field, _is_set)
     if isinstance(source.mask, str):
-        return None if field.name == source.mask else partial(_mask_values, fields[source.mask], field, _non_zero)
+        return None if field.name == source.mask else partial(_mask_values, fields[source.mask], field, _is_set)
     if not is_marine(field.name, field.attrs):
         return None
     # ARCO-OCEAN's masks, and that of Copernicus Marine's static files.
     known = ["waverys_mask"] if is_wave(field.name, field.attrs) else ["glorys_mask"]
     known += [name for name, other in fields.items() if standard_name(other.attrs) == "sea_binary_mask"]
     if found := [fields[name] for name in known if name in fields]:
-        return partial(_mask_values, found[0], field, _non_zero)
+        return partial(_mask_values, found[0], field, _is_set)
     if is_sea_ice(field.name, field.attrs):
         # Its own NaNs may be open water, so another variable has to say where the coast is.
         for other in fields.values():
-            if is_marine(other.name, other.attrs) and not is_sea_ice(other.name, other.attrs):
+            # Waves have no value under the ice.
+            if is_marine(other.name, other.attrs) and not any(is_a(other.name, other.attrs) for is_a in _NO_COAST):
                 return partial(_mask_values, other, field, np.isfinite)
     return None
 
 
-def _non_zero(values: Maps) -> Bool[np.ndarray, "time level lat lon"]:
+def _is_set(values: Maps) -> Bool[np.ndarray, "time level lat lon"]:
     return np.nan_to_num(values) > 0.5
 
 

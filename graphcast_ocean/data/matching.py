@@ -90,7 +90,7 @@ class Match:
 def match_variable(archive: Archive, variable: Variable) -> Match:
     field = require_field(archive, variable.name, variable.attrs, bool(variable.levels))
     found, expected = field.attrs.get("units"), variable.attrs.get("units")
-    if conventions.units_differ(found and str(found), expected):
+    if conventions.units_differ(found, expected):
         raise UserError(
             f'"{field.name}" is in {found} in {field.origin}, but the model works in {expected}.\n'
             "Convert it with the source's `scale` and `offset`, or correct its units attribute."

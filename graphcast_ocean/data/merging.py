@@ -51,10 +51,7 @@ def _union(fields: Sequence[Field], spaced: Timeline | None = None) -> tuple[Tim
     """The distinct times, and which of them each frame of each field is."""
     lines = [field.timeline for field in fields if field.timeline]
     for field, line in zip(fields, lines, strict=True):
-        if line.calendar != lines[0].calendar:
-            raise UserError(
-                f"{fields[0].origin} has the {lines[0].calendar} calendar, but {field.origin} the {line.calendar} one."
-            )
+        lines[0].check_calendar(fields[0].origin, line, field.origin)
     joined = Timeline(np.concatenate([line.seconds for line in lines]), lines[0].calendar)
     spacing = (spaced or max(lines, key=len)).spacing or joined.spacing
     _, first, position = np.unique(joined.ticks(spacing.unit if spacing else "second"), True, True)
@@ -63,7 +60,10 @@ def _union(fields: Sequence[Field], spaced: Timeline | None = None) -> tuple[Tim
 
 def _join(pieces: list[Field], reference: Archive, origin: str) -> Field:
     # A constant that every file repeats, or that one file stamps with a time, is still one field.
-    pieces = [piece for piece in pieces if piece.timeline] or pieces[:1]
+    timed = [piece for piece in pieces if piece.timeline]
+    if not timed and len({tuple(piece.levels.values) for piece in pieces if piece.levels}) > 1:
+        raise UserError(f'The static "{pieces[0].name}" is split by level over the files of {origin}. Join them first.')
+    pieces = timed or pieces[:1]
     first = pieces[0]
     for piece in pieces:
         if units_differ(first.attrs.get("units"), piece.attrs.get("units")):

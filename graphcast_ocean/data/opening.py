@@ -67,16 +67,23 @@ def open_archive(data: Data, grid: Grid | None = None, step: Step | None = None)
             f"{first.name} has {first.grid},\nbut a further source has only {merged.grid}. Set data.region."
         )
     shared_timeline(list(merged.fields.values()))
-    return replace(merged, identity=digest([archive.identity for archive in archives], first.lat, first.lon, step))
+    methods = [(source.regrid, source.aggregate) for source in (settings, *others)]
+    identities = [archive.identity for archive in archives if archive.identity]
+    return replace(merged, identity=lambda: digest([own() for own in identities], first.lat, first.lon, step, methods))
 
 
 def _open_source(source: Source) -> Archive:
     found = _locations_of(source)
     if prepared := _prepared(found):
+        if source.conversions and source.conversions != prepared.conversions:
+            raise UserError(
+                f"{prepared.name} is a prepared store, which was not made with this {', '.join(source.conversions)}.\n"
+                "Leave that out, or prepare the store again with it."
+            )
         return prepared
     archive = archive_from(renamed(open_files(source), source), source)
     description = source.model_dump(include=set(Source.model_fields) - {"cache", "anonymous"})
-    return replace(archive, identity=digest(description, [identity_of(location) for location in found]))
+    return replace(archive, identity=lambda: digest(description, [identity_of(location) for location in found]))
 
 
 def _locations_of(source: Source) -> list[str]:
@@ -90,6 +97,8 @@ def _prepared(found: list[str]) -> Archive | None:
 def open_files(source: Source) -> Files:
     found = _locations_of(source)
     if prepared := _prepared(found):
+        if source.conversions and source.conversions == prepared.conversions:
+            raise UserError(f"{prepared.name} was prepared with this {', '.join(source.conversions)}. Leave that out.")
         return [(prepared.name, as_dataset(prepared))]
     return [(_short(location), dataset) for location, dataset in open_locations(found, source)]
 

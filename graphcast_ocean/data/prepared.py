@@ -16,7 +16,7 @@ from graphcast_ocean.data.field import Archive, Field, Index, Maps, Packed, as_s
 from graphcast_ocean.data.timeline import Timeline
 from graphcast_ocean.data.vertical import Levels
 from graphcast_ocean.errors import UserError
-from graphcast_ocean.files import check_format_version, write_text, written_whole
+from graphcast_ocean.files import check_format_version, reading, write_text, written_whole
 from graphcast_ocean.geometry.grid import Grid, Points
 
 FORMAT_VERSION = 1
@@ -30,8 +30,9 @@ def is_prepared(location: str | Path) -> bool:
 
 
 def description_of(path: Path) -> dict[str, Any]:
-    description = json.loads((path / _DESCRIPTION).read_text(encoding="utf-8"))
-    check_format_version(description.get("format_version"), FORMAT_VERSION, path)
+    with reading(path / _DESCRIPTION):
+        description = json.loads((path / _DESCRIPTION).read_text(encoding="utf-8"))
+        check_format_version(description["format_version"], FORMAT_VERSION, path)
     return description
 
 
@@ -103,6 +104,11 @@ def open_prepared(path: Path) -> Archive:
     description = description_of(path)
     if not (path / _FINISHED).is_file():
         raise UserError(f"The prepared store {path} is unfinished. Run the same `prepare` command again to finish it.")
+    with reading(path):
+        return _archive(path, description)
+
+
+def _archive(path: Path, description: dict[str, Any]) -> Archive:
     lat, lon, wet, seconds = (
         np.asarray(zarr.open_array(path / "axes" / name, mode="r")) for name in ("lat", "lon", "wet", "seconds")
     )
@@ -112,8 +118,9 @@ def open_prepared(path: Path) -> Archive:
         for number, (name, about) in enumerate(description["fields"].items())
     }
     own = np.array(description["lat"]), np.array(description["lon"])
-    about = {key: description[key] for key in ("axes", "attrs", "identity", "made_from")}
-    return Archive(path.name, *own, fields, **about, statistics_folder=path / STATISTICS)
+    about = {key: description[key] for key in ("axes", "attrs", "made_from", "conversions")}
+    identity = partial(str, description["identity"])
+    return Archive(path.name, *own, fields, **about, identity=identity, statistics_folder=path / STATISTICS)
 
 
 def _open_field(
@@ -122,6 +129,11 @@ def _open_field(
     # Unlike zarr-python, TensorStore decodes on every core and straight into the batch.
     location = {"driver": "file", "path": str(path.resolve() / "fields" / str(number))}
     array = tensorstore.open({"driver": "zarr3", "kvstore": location}, read=True).result()
+    # An absent shard would read as NaN, which in sea ice means open water.
+    if not all(
+        has_shard(path, number, n) for n in range(-(-array.shape[0] // array.chunk_layout.write_chunk.shape[0]))
+    ):
+        raise UserError(f'The prepared store {path} lacks a part of "{name}". Copy it again, or run `prepare` again.')
     read_into = naming_failures(partial(_read_into, array), timeline, f'"{name}" in {path}')
 
     def read(frames: Index, levels: Index, rows: Index, columns: Index) -> Maps:

@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float
 from graphcast_ocean.data.channels import Channels, Variable, size_of, with_spans
 from graphcast_ocean.data.domain import Domain
 from graphcast_ocean.data.field import Archive, Field
+from graphcast_ocean.data.forcings import COMPUTED
 from graphcast_ocean.data.matching import check_grid, require_field
 from graphcast_ocean.data.merging import shared_timeline
 from graphcast_ocean.data.series import Frames, Series, series_of
@@ -58,6 +59,14 @@ class Record:
 
     def has(self, variables: Sequence[Variable], ticks: Ticks) -> Bool[np.ndarray, "*time"]:
         return np.all([np.ones(ticks.shape, bool), *(self.series(v).has(ticks) for v in variables)], axis=0)
+
+    def sampled_values(self, ticks: Ticks) -> list[Float[np.ndarray, "time channel point"]]:
+        """Of four of these frames, by which one data set is told from another."""
+        variables = self.channels.of("state", "output", "forcing")
+        ticks = ticks[self.has(variables, ticks)]
+        sample = ticks[np.unique(np.linspace(0, len(ticks) - 1, 4).astype(int))] if len(ticks) else ticks
+        stored = [variable for variable in variables if variable.name not in COMPUTED and not variable.angle]
+        return [np.where(self.domain.mask[self.channels.span([v])], self.read([v], sample), 0) for v in stored]
 
     def frame_bytes(self, variables: Sequence[Variable]) -> int:
         return 4 * size_of(variables) * len(self.domain.points)

@@ -1,8 +1,10 @@
 """Fields on another grid or at a longer step, computed as they are read."""
 
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
-from itertools import product
+from itertools import islice
 
 import numpy as np
 from jaxtyping import Float
@@ -82,18 +84,29 @@ class Regridder:
         result = np.full((len(frames), len(levels), len(rows), len(columns)), np.nan, np.float32)
         if not own_rows.size:
             return result
-        # A frame and a few levels at a time, since the source may be far larger than the result.
+        # A few frames or levels at a time, since the source may be far larger than the result.
         angle, count = is_angle(field.name, field.attrs), max(1, _CELLS_PER_READ // (own_rows.size * own_columns.size))
-        for time, first in product(range(len(frames)), range(0, len(levels), count)):
+        for first in range(0, len(levels), count):
             where = levels[first : first + count], own_rows, own_columns
-            maps = field.read_sea(frames[time, None], *where)[0]
-            if is_sea_ice(field.name, field.attrs) and np.isfinite(maps).any():
-                # Open water has no ice, and that counts in the mean.
-                maps = np.where(True if field.sea is None else field.sea[np.ix_(*where)], np.nan_to_num(maps), np.nan)
-            for level, values in enumerate(np.exp(1j * np.deg2rad(maps)) if angle else maps, first):
-                mean = mean_of_valid(values, by_row, by_column)
-                result[time, level] = np.angle(mean, deg=True) % 360 if angle else mean
+            for time, maps in enumerate(_each_frame(field.read_sea, frames, *where)):
+                for level, values in enumerate(np.exp(1j * np.deg2rad(maps)) if angle else maps):
+                    mean = mean_of_valid(values, by_row, by_column)
+                    if is_sea_ice(field.name, field.attrs) and np.isfinite(values).any():
+                        sea = True if field.sea is None else field.sea[np.ix_(*where)][level]
+                        # Open water has no ice, and that counts in the mean. With no mask, a gap may be land.
+                        with_water = mean_of_valid(np.where(sea, np.nan_to_num(values), np.nan), by_row, by_column)
+                        mean = np.where(np.isnan(mean) & (field.sea is None), np.nan, with_water)
+                    result[time, first + level] = np.angle(mean, deg=True) % 360 if angle else mean
         return result
+
+
+def _each_frame(
+    read: Callable[..., Maps], frames: Index, *where: Index
+) -> Iterator[Float[np.ndarray, "level lat lon"]]:
+    """Read several at a time, or a chunk that spans many frames would be fetched and decoded for each."""
+    count = max(1, _CELLS_PER_READ // max(1, math.prod(map(len, where))))
+    for first in range(0, len(frames), count):
+        yield from read(frames[first : first + count], *where)
 
 
 def regridder_for(source: Grid, target: Grid, method: Regridding) -> Regridder:
@@ -173,20 +186,21 @@ def aggregated(field: Field, step: Step, method: str, rolling: bool = False) -> 
     stamps, first, counts = _rolling_groups(line, step) if rolling else _groups(line, step, method)
     if not len(stamps):
         raise UserError(f'"{field.name}" in {field.origin} does not cover one whole step of {step}.')
-    angle = is_angle(field.name, field.attrs) and method == "mean"
+    angle, is_ice = is_angle(field.name, field.attrs) and method == "mean", is_sea_ice(field.name, field.attrs)
 
     def read(frames: Index, *where: Index) -> Maps:
-        totals = []
-        for frame in frames:
+        members = [np.arange(first[frame], first[frame] + counts[frame]) for frame in frames]
+        stream, totals = _each_frame(field.read, np.concatenate([np.zeros(0, int), *members]), *where), []
+        for count in map(len, members):
             total: np.ndarray = np.zeros(())
-            for member in range(first[frame], first[frame] + counts[frame]):
-                values = field.read(np.array([member]), *where)[0].astype(np.float64)
-                if is_sea_ice(field.name, field.attrs) and np.isfinite(values).any():
-                    values = np.nan_to_num(values)
-                total = total + (np.exp(1j * np.deg2rad(values)) if angle else values)
-            totals.append(
-                np.angle(total, deg=True) % 360 if angle else total / (counts[frame] if method == "mean" else 1)
-            )
+            ever = np.zeros((), bool)
+            for values in islice(stream, count):
+                if is_ice and (known := np.isfinite(values)).any():
+                    values, ever = np.nan_to_num(values), ever | known
+                total = total + (np.exp(1j * np.deg2rad(values, dtype=float)) if angle else values.astype(float))
+            # Where ice never has a value, it may be land as well as open water.
+            total = np.where(ever, total, np.nan) if is_ice else total
+            totals.append(np.angle(total, deg=True) % 360 if angle else total / (count if method == "mean" else 1))
         return np.array(totals, np.float32)
 
     native = field.native and aggregated(field.native, step, method, rolling)

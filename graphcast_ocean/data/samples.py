@@ -77,6 +77,7 @@ def parent_record(record: Record, archive: Archive) -> Record:
     """The source of a regional model's rim. It needs values only there."""
     on_rim = np.isin(np.arange(len(record.domain.points)), record.domain.rim)
     parent = Record(archive, record.channels, replace(record.domain, mask=record.domain.mask & on_rim), record.threads)
+    parent.clock.timeline.check_calendar(f"The parent, {archive.name},", record.clock.timeline, "the data")
     if parent.clock.unit != record.clock.unit:
         raise UserError(
             f"The parent, {archive.name}, has frames {parent.clock.spacing} apart and the data {record.clock.spacing}."

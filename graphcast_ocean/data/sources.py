@@ -18,28 +18,38 @@ class Source(Settings):
     rename: dict[str, str] = {}  # noqa: RUF012
     """From the names in the files to the names used everywhere else."""
     variables: Names | None = None
-    """Take only these from the source."""
+    """Take only these from the source. Default: all."""
     scale: dict[str, float] = {}  # noqa: RUF012
+    """For each variable, which is read as value × scale + offset."""
     offset: dict[str, float] = {}  # noqa: RUF012
-    """A variable is read as value × scale + offset."""
+    """As for `scale`."""
     units: dict[str, str] = {}  # noqa: RUF012
     """The units of a variable after scale and offset."""
     mask: str | dict[str, str] | Literal[False] | None = None
-    """A variable that is non-zero where values count, or one for each variable."""
+    """A variable that is above 0.5 where values count, a table of one for each variable, or `false`. Default: a sea
+    mask, if the source has one."""
     drop_duplicates: bool = False
     """Where a file repeats a time or another coordinate, take the first instead of refusing it."""
     time_units: str | None = None
+    """Supplies or corrects the units of the time axis."""
     calendar: str | None = None
+    """Supplies or corrects its calendar."""
     regrid: Regridding | None = None
     """How to bring the source to the grid of the first source or of the model."""
     aggregate: Literal["mean", "sum", "sample"] | None = None
     """How to bring finer frames to the step. Accumulations are always summed."""
     anonymous: bool | None = None
-    """By default anonymous access is tried first, then the usual credentials."""
+    """Whether to reach a bucket without credentials. Default: tried first."""
     endpoint: str | None = None
     """Another server than Amazon's or Google's."""
     cache: Location | None = None
     """A folder that keeps whatever has been downloaded."""
+
+    @property
+    def conversions(self) -> dict[str, Any]:
+        """The settings that change names or values as files are read."""
+        keys = {"rename", "variables", "scale", "offset", "units", "mask"}
+        return self.model_dump(mode="json", include=keys, exclude_defaults=True)
 
     @property
     def time_attrs(self) -> dict[str, str]:
@@ -64,8 +74,9 @@ class ForcingSource(Source):
 
 class Region(Settings):
     lat: tuple[float, float]
+    """`[south, north]`."""
     lon: tuple[float, float]
-    """West, then east: [-10, 40] and [170, -170] both work."""
+    """`[west, east]`: `[-10, 40]` and `[170, -170]` both work."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -78,13 +89,15 @@ class DataSettings(Source):
     """The first source, which sets the grid and the step, and any others."""
 
     sources: tuple[AnySource, ...] = ()
+    """Further sources, each a path or a table."""
     region: Region | None = None
+    """Read only this box. Default: all."""
     resolution: Annotated[float, Field(gt=0, le=45)] | None = None
     """Coarsen to cells of this many degrees."""
     step: StepText | None = None
     """With `aggregate`, the step to aggregate to."""
     parent: AnySource | None = None
-    """Where a regional model's boundary values come from."""
+    """The source of a regional model's rim: a path or a table."""
 
     @model_validator(mode="before")
     @classmethod
@@ -99,6 +112,12 @@ class DataSettings(Source):
             first, *others = table["sources"]
             return dict(_as_source(first)) | table | {"sources": others}
         return table
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.step and not self.aggregate:
+            raise ValueError("step needs aggregate. For a model that skips frames, set task.step")
+        return self
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -24,11 +24,17 @@ Period = tuple[TimeText, TimeText]
 
 
 class SplitSettings(Settings):
-    """Each period is [first, last], both included."""
+    """Each period is `[first, last]`, both included, such as `["1993", "2016-06"]`. They may not overlap.
+
+    Open periods share the frames that the given ones leave.
+    """
 
     train: Period | None = None
+    """A training window lies wholly inside it. Default: the first 80%."""
     validation: Period | None = None
+    """Selects the weights. Its windows may read history from before it. Default: the next 10%."""
     test: Period | None = None
+    """What `evaluate` scores. Default: the last 10%."""
 
     def periods(self) -> dict[str, Period]:
         return {name: period for name, period in self if period}
@@ -49,7 +55,9 @@ def resolve_split(split: SplitSettings, timeline: Timeline, window: int) -> Spli
     ends = {name: np.flatnonzero(frames)[[0, -1]] for name, frames in taken.items() if frames.any()}
     if "train" not in ends:
         before = min((first for first, _ in ends.values()), default=len(timeline))
-        held_out = (2 - len(taken)) * (before // 10) if before // 10 >= window else 0
+        # An open test period follows validation, and so takes nothing from before it.
+        tenths = 0 if "validation" in taken else 2 - len(taken)
+        held_out = tenths * (before // 10) if before // 10 >= window else 0
         if not before:
             raise UserError("Set split.train: no frame comes before the other periods.")
         ends["train"] = np.array([0, before - held_out - 1])

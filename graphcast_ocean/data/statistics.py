@@ -20,7 +20,8 @@ from graphcast_ocean.data.stores import digest
 from graphcast_ocean.data.sums import Sums, block_length, sum_frames
 from graphcast_ocean.data.task import TaskSettings
 from graphcast_ocean.data.timeline import Ticks
-from graphcast_ocean.files import cache_folder, written_whole
+from graphcast_ocean.errors import UserError
+from graphcast_ocean.files import cache_folder, reading, written_whole
 
 # A channel is constant if its spread is below this share of its mean, where float32 rounds, or simply tiny.
 _CONSTANT_RELATIVE, _CONSTANT_ABSOLUTE = 1e-6, 1e-11
@@ -82,10 +83,11 @@ def cached_statistics(
         return compute_statistics(record, period, task, scheduler)
     variables = [v.replace(weight=1.0, bounds=()) for v in record.channels.variables]
     settings = (task.normalisation, task.harmonics, task.statistics_samples, record.channels.step, variables)
-    name = digest(_METHOD_VERSION, record.archive.identity, period, record.domain.mask, settings) + ".npz"
+    source = record.archive.identity(), *record.sampled_values(period)
+    name = digest(_METHOD_VERSION, *source, period, record.domain.mask, settings) + ".npz"
     folder = folder or cache_folder("statistics")
     for place in (record.archive.statistics_folder or folder, folder):
-        if (place / name).is_file():
+        with suppress(UserError), reading(place / name):
             return Statistics.load(place / name)
     statistics = compute_statistics(record, period, task, scheduler)
     # The run folder has its own copy, so a cache that is full or read-only costs only time.

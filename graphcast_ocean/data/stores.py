@@ -39,6 +39,8 @@ def locations(pattern: str) -> list[str]:
     if dates := _DATE_RANGE.search(pattern):
         return [location for date in _dates_in(dates) for location in locations(pattern.replace(dates[0], date))]
     if is_url(pattern):
+        if "*" in pattern:
+            raise UserError(f"{pattern}: a URL cannot hold *. List the files, or give dates as {{20240103..20241225}}.")
         return [pattern.rstrip("/")]
     path = Path(pattern)
     if is_zarr(path) or path.is_file():
@@ -92,12 +94,15 @@ def _open_location(location: str, source: Source) -> list[xr.Dataset]:
 
 def _open_netcdf(path: str) -> xr.Dataset:
     with Path(path).open("rb") as file:
-        classic = file.read(4) in (b"CDF\x01", b"CDF\x02")
+        classic = file.read(4) in (b"CDF\x01", b"CDF\x02", b"CDF\x05")
     dataset = xr.open_dataset(path, engine="netcdf4", **_DECODING)
     # The library reads zeros, without complaint, past the end of a classic file whose download broke off.
     stored = sum(v.size * np.dtype(v.encoding.get("dtype", v.dtype)).itemsize for v in dataset.variables.values())
+    # The header holds at least the names and the attributes that are text.
+    described = [dataset.attrs, *(variable.attrs | {name: ""} for name, variable in dataset.variables.items())]
+    stored += sum(8 + len(key) + len(text) for own in described for key, text in own.items() if isinstance(text, str))
     if classic and Path(path).stat().st_size < stored:
-        raise UserError(f"{path} is cut short: its header promises {stored:,} bytes of values. Download it again.")
+        raise UserError(f"{path} is cut short: its header promises {stored:,} bytes or more. Download it again.")
     # A closed file opens again when it is read, so files that are never read hold no handle.
     dataset.close()
     return dataset
@@ -192,12 +197,12 @@ class _GuardedStore(WrapperStore[Store]):
 def digest(*parts: object) -> str:
     hashed = hashlib.sha256()
     for part in parts:
-        hashed.update(np.ascontiguousarray(part).tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
+        hashed.update(part.ravel().view(np.uint8) if isinstance(part, np.ndarray) else repr(part).encode())
     return hashed.hexdigest()[:24]
 
 
 def identity_of(location: str) -> str:
-    """Changes when a local file does. A published store is taken to change only by growing."""
+    """Changes when a local file does. For a URL it is only the address, so a cache must look at some values too."""
     return digest(location, *([] if is_url(location) else sorted(_file_states(location))))
 
 

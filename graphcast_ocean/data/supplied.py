@@ -78,11 +78,8 @@ def supplied_fields(archive: Archive, variables: Sequence[Variable], clock: Cloc
     """Those of the variables that the archive has, by the model's names."""
     found = {v.name: field for v in variables if (field := find_field(archive, v.name, v.attrs, bool(v.levels)))}
     for field in found.values():
-        if field.timeline and field.timeline.calendar != clock.timeline.calendar:
-            raise UserError(
-                f"{archive.name} has the {field.timeline.calendar} calendar, "
-                f"but the initial state the {clock.timeline.calendar} one."
-            )
+        if field.timeline:
+            field.timeline.check_calendar(archive.name, clock.timeline, "the initial state")
         if field.timeline and field.timeline.spacing and field.timeline.spacing.unit != clock.unit:
             raise UserError(
                 f'"{field.name}" in {archive.name} has frames {field.timeline.spacing} apart, but the model steps by '

@@ -21,25 +21,37 @@ Computed = Literal["year_progress", "day_progress", "solar_radiation", "solar_ze
 
 class TaskSettings(Settings):
     state: Names = ()
-    """Predicted and fed back."""
+    """Predicted and fed back. Required, unless `training.init` gives it."""
     output: Names = ()
     """Predicted, but not read."""
     forcing: Names = ()
-    """Read from the data at the target time."""
+    """Read at the target time. `toa_incident_solar_radiation` is computed where the data lacks it."""
     static: Names = ()
+    """Read once, and stored in the run."""
     computed: tuple[Computed, ...] | None = None
+    """Forcings from time and place. `solar_zenith` is its cosine at the target time. Default: `year_progress` from a
+    year of data; `day_progress` and `solar_radiation` for steps under a day; `coordinates` for a UNet."""
     levels: Annotated[tuple[float, ...], Field(min_length=1)] | None = None
-    """Metres, hectopascals, or the data's own labels."""
+    """Metres, hectopascals, or the data's own labels. Default: all."""
     history: PositiveInt = 2
+    """Input frames."""
     step: StepText | None = None
+    """A multiple of the data's, such as `6h`, `1d` or `1mo`. Samples still start at every frame. Default: the
+    data's."""
     prediction: Literal["increment", "direct"] = "increment"
+    """The change to the next frame, or that frame itself."""
     normalisation: Literal["level", "seasonal"] | None = None
+    """About each level's mean, or about each point's cycle. Default: `seasonal` from three training years, else
+    `level`."""
     harmonics: Annotated[int, Field(ge=0, le=12)] | None = None
+    """Of the year, in the climatology. Default: 6 for three years of monthly data, 0 under a year, else 3."""
     statistics_samples: Annotated[int, Field(ge=2)] | None = None
-    """Take the statistics from this many frames rather than from all."""
+    """Take the statistics from this many frames. Default: all."""
     weights: dict[str, NonNegativeFloat] = {}  # noqa: RUF012
+    """Of each variable in the loss. Default: 1; 0.1 for ERA5's 10 m winds, sea-level pressure and rain."""
     bounds: dict[str, Annotated[tuple[float, ...], Field(max_length=2)]] = {}  # noqa: RUF012
-    """[low], [low, high], or [] for none."""
+    """For each variable: `[low]`, `[low, high]`, or `[]` for none. Default: `[0, 1]` for ice fraction; `[0]` for ice
+    thickness and rain."""
     boundary: NonNegativeInt = 0
     """The width in cells of the rim along a region's open edges."""
 

@@ -128,6 +128,11 @@ class Timeline:
             return Timeline(np.array(starts), self.calendar)
         return Timeline(self.seconds + steps * step.seconds, self.calendar)
 
+    def check_calendar(self, name: str, other: "Timeline", other_name: str) -> None:
+        """Ticks count days in each one's own calendar, so those of two calendars name different dates."""
+        if self.calendar != other.calendar:
+            raise UserError(f"{name} has the {self.calendar} calendar, but {other_name} the {other.calendar} one.")
+
     def find(self, ticks: Ticks, unit: Unit) -> Int[np.ndarray, "*time"]:
         """The frame at each tick, or −1."""
         own = self.ticks(unit)

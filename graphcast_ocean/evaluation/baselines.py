@@ -124,9 +124,9 @@ def cached_fit(
     """`fit(record, climatology, *arguments)`, kept on disk if it can be told when the data has changed."""
     if record.archive.identity is None:
         return fit(record, climatology, *arguments)
-    described = (record.archive.identity, record.channels, *arguments, record.domain.mask, climatology.coefficients)
+    described = (record.archive.identity(), record.channels, *arguments, record.domain.mask, climatology.coefficients)
     path = cache_folder(purpose) / f"{digest(_METHOD_VERSION, *described)}.npy"
-    if path.is_file():
+    with suppress(OSError, ValueError, EOFError):
         return np.load(path, mmap_mode="r")
     fitted = fit(record, climatology, *arguments)
     # A cache that is full or read-only costs only time.

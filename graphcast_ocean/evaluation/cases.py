@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
+from jaxtyping import Int
 
 from graphcast_ocean.console import tracked
 from graphcast_ocean.data.channels import Channels, Variable
@@ -33,6 +34,10 @@ class Cases:
     starts: Starts
     leads: list[int]
     notes: list[str]
+
+    @property
+    def valid_ticks(self) -> Int[np.ndarray, "start lead"]:
+        return self.starts[:, None] + self.clock.stride * np.array(self.leads)
 
     def blocks(self) -> Iterator[tuple[slice, int, dict[str, Sequence[Block]]]]:
         """Which starts, which lead, and what the members of each system forecast there."""
@@ -80,7 +85,7 @@ def _verified(name: str, system: Contender, truth: Archive) -> dict[str, Variabl
     for variable in system.variables:
         if field := true_field(truth, variable):
             ours, theirs = variable.attrs.get("units"), field.attrs.get("units")
-            if units_differ(ours, theirs and str(theirs)):
+            if units_differ(ours, theirs):
                 raise UserError(
                     f'"{field.name}" is in {theirs} in {field.origin}, but {spoken(name)} forecasts it in {ours}.\n'
                     "Convert it with the source's `scale` and `offset`, or correct its units attribute."
@@ -160,5 +165,5 @@ def true_record(cases: Cases, variables: tuple[Variable, ...]) -> Record:
     clock, grid = cases.clock, cases.grid
     boundary = max(system.boundary * (system.grid.shape == grid.shape) for system in cases.systems.values())
     channels = Channels(variables=variables, history=1, step=str(clock.step), boundary=boundary)
-    valid = np.intersect1d(cases.starts[:, None] + clock.stride * np.array(cases.leads), clock.ticks)
+    valid = np.intersect1d(cases.valid_ticks, clock.ticks)
     return Record(cases.truth, channels, find_domain(cases.truth, channels, clock, valid, grid))

@@ -10,7 +10,6 @@ from graphcast_ocean.data.opening import Data
 from graphcast_ocean.data.split import Period
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.evaluation.extremes import DEFAULT_TAIL
-from graphcast_ocean.evaluation.oceanbench.diagnostics import diagnostics_for
 from graphcast_ocean.evaluation.regions import parse_regions
 from graphcast_ocean.evaluation.subjects import cases_of, named
 from graphcast_ocean.evaluation.verification import verify
@@ -40,6 +39,9 @@ def score(
 
 def score_oceanbench(forecast: "Subjects", data: Data) -> pd.DataFrame:
     """OceanBench's RMSD, mixed-layer depth, geostrophic currents and drift, with the columns of `scores.csv`."""
+    # It imports JAX, which scoring a file does not need.
+    from graphcast_ocean.evaluation.oceanbench.diagnostics import diagnostics_for
+
     cases = cases_of(named(forecast), data)
     if (diagnostics := diagnostics_for(cases)) is None:
         raise UserError(

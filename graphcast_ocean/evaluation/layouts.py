@@ -6,13 +6,10 @@ import numpy as np
 import xarray as xr
 
 from graphcast_ocean.data.axes import decoded_times
-from graphcast_ocean.data.issues import FIRST_DAY
+from graphcast_ocean.data.issues import FIRST_DAY, LEAD_NAMES, OCEANBENCH_LEAD, start_name
 from graphcast_ocean.data.timeline import DAY, Step, Timeline
 from graphcast_ocean.errors import UserError
 
-OCEANBENCH_LEAD = "lead_day_index"
-_STARTS = (FIRST_DAY, "init_time", "forecast_reference_time", "time")
-_LEADS = (OCEANBENCH_LEAD, "lead", "prediction_timedelta", "lead_time", "forecast_period", "step")
 _MEMBERS = ("member", "number", "realization", "ensemble")
 
 
@@ -27,8 +24,8 @@ class Layout(NamedTuple):
 
 
 def layout_of(dataset: xr.Dataset, origin: str) -> Layout:
-    start = next((name for name in _STARTS if name in dataset.variables), None)
-    lead = next((name for name in _LEADS if name in dataset.variables or name in dataset.dims), None)
+    start = start_name(dataset)
+    lead = next((name for name in LEAD_NAMES if name in dataset.variables or name in dataset.dims), None)
     if start is None or lead is None or dataset[lead].ndim > 1:
         raise UserError(
             f"{origin} is not a forecast: its dimensions are {', '.join(map(str, dataset.dims)) or 'none'}.\n"
@@ -39,7 +36,8 @@ def layout_of(dataset: xr.Dataset, origin: str) -> Layout:
     if len(set(leads)) < len(leads) or max(leads, default=0) < 1:
         raise UserError(f'The "{lead}" of {origin} must hold at least one lead after the start, and each only once.')
     if step is None and "valid_time" in dataset.variables:
-        step = _step_between(dataset[start], dataset["valid_time"], leads[0], origin)
+        last = dict.fromkeys(dataset[lead].dims, int(np.argmax(leads)))
+        step = _step_between(dataset[start], dataset.valid_time.isel(last, missing_dims="ignore"), max(leads), origin)
     along, timed = dataset[lead].dims, {*dataset[start].dims, *dataset[lead].dims}
     # Valid times would be taken for the time axis, and masks or the seabed for forecasts.
     others = [name for name, array in dataset.variables.items() if set(array.dims) <= timed and name != start]
@@ -57,7 +55,7 @@ def layout_of(dataset: xr.Dataset, origin: str) -> Layout:
 
 
 def _step_between(start: xr.DataArray, valid: xr.DataArray, lead: int, origin: str) -> Step | None:
-    """From the first start and lead. Months differ in length, and are left to the truth."""
+    """From the first start, at that lead. Months differ in length, and are left to the truth."""
     first, later = (
         int(
             Timeline.of(

@@ -7,7 +7,7 @@ from jaxtyping import Bool
 
 from graphcast_ocean.data.sources import Region
 from graphcast_ocean.errors import UserError, nearest_names
-from graphcast_ocean.geometry.grid import COORDINATE_TOLERANCE, Points
+from graphcast_ocean.geometry.grid import COORDINATE_TOLERANCE, Grid, Points
 
 # South, north, west, east. The bands are WeatherBench's, and "ibi" (Iberia, Biscay, Ireland) is OceanBench's.
 _BANDS = {
@@ -44,12 +44,16 @@ def parse_regions(texts: str | Sequence[str]) -> dict[str, Region]:
     return regions
 
 
+def whole_region(grid: Grid) -> str:
+    """A grid round the globe that leaves out only polar caps counts as global."""
+    return "global" if grid.is_periodic and min(-grid.lat[0], grid.lat[-1]) >= 60 else "domain"
+
+
 def region_masks(points: Points, asked: dict[str, Region]) -> dict[str, Bool[np.ndarray, "point"]]:
-    """The whole grid first. A grid round the globe that leaves out only polar caps also has the three bands."""
-    grid = points.grid
-    is_global = grid.is_periodic and min(-grid.lat[0], grid.lat[-1]) >= 60
-    masks = {_WHOLE[not is_global]: np.ones(len(points), bool)}
-    for name, region in (parse_regions(list(_BANDS) if is_global else []) | asked).items():
+    """The whole grid first. A global one also has the three bands."""
+    grid, whole = points.grid, whole_region(points.grid)
+    masks = {whole: np.ones(len(points), bool)}
+    for name, region in (parse_regions(list(_BANDS) if whole == "global" else []) | asked).items():
         (south, north), (west, east), slack = region.lat, region.lon, COORDINATE_TOLERANCE
         within = (points.lon - west + slack) % 360 <= ((east - west) % 360 or 360) + 2 * slack
         masks[name] = within & (points.lat >= south - slack) & (points.lat <= north + slack)

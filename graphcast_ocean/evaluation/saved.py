@@ -73,11 +73,7 @@ class SavedForecast:
         return reduce(np.intersect1d, [line.ticks(clock.unit) for line in timelines]) - self.late * clock.stride
 
     def _check_times(self, timeline: Timeline, clock: Clock) -> None:
-        if timeline.calendar != clock.timeline.calendar:
-            raise UserError(
-                f"The starts of {self.name} are in the {timeline.calendar} calendar, "
-                f"and the data in the {clock.timeline.calendar} one."
-            )
+        timeline.check_calendar(self.name, clock.timeline, "the data")
         if (np.diff(timeline.ticks(clock.unit)) == 0).any():
             raise UserError(f"The data has one frame a {clock.unit}, but {self.name} has several starts in one.")
 

@@ -25,6 +25,11 @@ _PIECE = 1 << 15
 _ERROR_TERMS = ("square", "error", "absolute", "product", "predicted")
 
 
+def listed_level(level: float) -> float:
+    """As the tables give it, without the trailing digits of a float32."""
+    return float(f"{level:.6g}")
+
+
 class ScoreSums:
     """Of one variable. Every system is scored on the same cells: those where the truth and all of them have a value."""
 
@@ -147,7 +152,7 @@ class ScoreSums:
         sums = {key: value.sum(axis=2, keepdims=True) if pool_levels else value for key, value in self._sums.items()}
         with np.errstate(invalid="ignore", divide="ignore"):
             metrics = dict(self._metrics(sums))
-        levels = [np.nan] if pool_levels else [float(f"{level:.6g}") for level in self.variable.levels or [np.nan]]
+        levels = [np.nan] if pool_levels else [listed_level(level) for level in self.variable.levels or [np.nan]]
         values = np.stack(list(metrics.values())) if metrics else np.zeros((0, 0, 0, 0))
         metric, lead, level, region = np.nonzero(np.isfinite(values))
         system, name = np.array(list(metrics), object).reshape(-1, 2)[metric].T

@@ -1,6 +1,7 @@
 """Opens the truth, which is a series of frames or a reference laid out as OceanBench's are."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -10,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from graphcast_ocean.data.field import Archive, Field, Index, Maps
+from graphcast_ocean.data.issues import OCEANBENCH_LEAD
 from graphcast_ocean.data.merging import merge
 from graphcast_ocean.data.opening import Data, open_archive
 from graphcast_ocean.data.prepared import is_prepared
@@ -18,11 +20,11 @@ from graphcast_ocean.data.stores import locations, open_locations
 from graphcast_ocean.data.timeline import DAY, Step, Ticks, Timeline
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.evaluation.contender import with_standard_names
-from graphcast_ocean.evaluation.layouts import OCEANBENCH_LEAD
 from graphcast_ocean.evaluation.saved import Forecast, SavedForecast
 from graphcast_ocean.geometry.grid import Grid
 
 Frame = TypeVar("Frame")
+_HELD_BYTES = 256 << 20
 
 
 def open_truth(data: Data, grid: Grid, step: Step | None) -> Archive:
@@ -76,14 +78,18 @@ def _read_among(field: Field, chosen: Index, frames: Index, *where: Index) -> Ma
 
 
 class Recent(Generic[Frame]):
-    """Keeps the frames last asked for. The next lead of consecutive starts needs all but one of them again."""
+    """Keeps the frames that later starts and leads will ask for again, the latest first if not all fit."""
 
-    def __init__(self, read: Callable[[Ticks], Iterable[Frame]]) -> None:
-        self._read = read
+    def __init__(self, read: Callable[[Ticks], Iterable[Frame]], wanted: Ticks, frame_bytes: int) -> None:
+        """`wanted` has each tick as often as it will be asked for."""
+        self._read, self._uses, self._spare = read, Counter(wanted.ravel().tolist()), _HELD_BYTES // frame_bytes
         self._held: dict[int, Frame] = {}
 
     def __call__(self, ticks: Ticks) -> list[Frame]:
-        self._held = {tick: self._held[tick] for tick in ticks if tick in self._held}
         if new := [tick for tick in ticks if tick not in self._held]:
             self._held |= zip(new, self._read(np.array(new)), strict=True)
-        return [self._held[tick] for tick in ticks]
+        frames = [self._held[tick] for tick in ticks]
+        self._uses.subtract(ticks.tolist())
+        kept = {*ticks, *sorted(self._held, reverse=True)[: self._spare]}
+        self._held = {tick: self._held[tick] for tick in kept if self._uses[tick] > 0}
+        return frames

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -21,13 +22,15 @@ from graphcast_ocean.evaluation.contender import Block
 from graphcast_ocean.evaluation.ensembles import ensemble_mean
 from graphcast_ocean.evaluation.examples import Examples, surface_level
 from graphcast_ocean.evaluation.extremes import DEFAULT_TAIL
-from graphcast_ocean.evaluation.oceanbench.diagnostics import Diagnostics
 from graphcast_ocean.evaluation.regions import region_masks
 from graphcast_ocean.evaluation.runs import RunForecast
 from graphcast_ocean.evaluation.scores import ScoreSums
 from graphcast_ocean.evaluation.spectra import TRUTH, SpectrumSums
 from graphcast_ocean.evaluation.thresholds import local_thresholds
 from graphcast_ocean.evaluation.truth import Recent
+
+if TYPE_CHECKING:
+    from graphcast_ocean.evaluation.oceanbench.diagnostics import Diagnostics
 
 
 class VariableSums:
@@ -59,7 +62,11 @@ class VariableSums:
         )
         self.spectra = SpectrumSums(self.points, wet[self.level] & (not variable.angle))
         self.examples = Examples(self.points, wet[self.level], cases.leads if pictures else ())
-        self._truth = Recent(lambda ticks: variable.physical(record.read([variable], ticks, fill=False)))
+        self._truth = Recent(
+            lambda ticks: variable.physical(record.read([variable], ticks, fill=False)),
+            cases.valid_ticks,
+            record.frame_bytes([variable]),
+        )
         self._initial: tuple[Frames | None, Frames | None] = None, None
 
     def add(
@@ -98,7 +105,7 @@ class Verification:
     cases: Cases
     variables: list[VariableSums]
     climate_is_reliable: bool
-    diagnostics: Diagnostics | None
+    diagnostics: "Diagnostics | None"
     tail: float
 
     @cached_property
@@ -117,7 +124,7 @@ class Verification:
 def verify(
     cases: Cases,
     regions: dict[str, Region],
-    diagnostics: Diagnostics | None = None,
+    diagnostics: "Diagnostics | None" = None,
     pictures: bool = True,
     tail: float = DEFAULT_TAIL,
 ) -> Verification:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from itertools import compress, pairwise
 
 import numpy as np
-import pyproj
 from jaxtyping import Bool, Float
 
 from graphcast_ocean.console import log
@@ -93,6 +92,8 @@ def with_straits(water: Points, straits: Sequence[Strait], sizes: Raster | None 
 
 
 def _course(path: Sequence[Position], step_km: float) -> tuple[Float[np.ndarray, "n"], Float[np.ndarray, "n"]]:
+    import pyproj
+
     sphere, course = pyproj.Geod(a=EARTH_RADIUS_KM, b=EARTH_RADIUS_KM), []
     for start, end in pairwise(path):
         ends = (*start[::-1], *end[::-1])

@@ -1,5 +1,6 @@
 """Meshes for other programs: Gmsh's format, and GeoPackage."""
 
+import errno
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,11 @@ def save_msh(mesh: Mesh, path: Path) -> None:
                 gmsh.model.mesh.addElementsByType(entity, kind, [], elements.ravel() + 1)
                 gmsh.model.addPhysicalGroup(dimension, [entity], name=name)
         gmsh.write(str(draft))
+        # Gmsh does not check its writes.
+        with draft.open("rb") as file:
+            file.seek(max(0, draft.stat().st_size - 32))
+            if not file.read().rstrip().endswith(b"$EndElements"):
+                raise OSError(errno.ENOSPC, "Gmsh's file is cut short")
 
 
 def save_geopackage(mesh: Mesh, path: Path) -> None:

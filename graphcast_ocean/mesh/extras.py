@@ -23,7 +23,7 @@ def optional(name: str) -> Any:
         extra, first = (
             ("seamsh", f"Install GDAL ({_GDAL}), then: ") if package == "seamsh" else ("mesh", "Install it: ")
         )
-        raise UserError(f"This needs {package} ({error}).\n{first}pip install 'graphcast-ocean[{extra}]'") from None
+        raise UserError(f"This needs {package} ({error}).\n{first}pip install '.[{extra}]', in a clone.") from None
     except OSError as error:
         raise UserError(
             f"{package} lacks a system library ({error}).\nOn Debian or Ubuntu: apt-get install {GMSH_LIBRARIES}"

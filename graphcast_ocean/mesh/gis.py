@@ -13,7 +13,7 @@ from jaxtyping import Float, Shaped
 from graphcast_ocean.console import log
 from graphcast_ocean.data.sources import Region
 from graphcast_ocean.errors import UserError
-from graphcast_ocean.geometry.grid import Grid
+from graphcast_ocean.geometry.grid import COORDINATE_TOLERANCE, Grid
 from graphcast_ocean.geometry.raster import Raster
 from graphcast_ocean.geometry.sphere import KM_PER_DEGREE, wrapped
 from graphcast_ocean.mesh.extras import optional
@@ -71,7 +71,8 @@ def read_polygons(source: MapFile, setting: str, region: Region | None, spacing:
         steps = [np.diff(axis).min() if is_geographic else None for axis in (grid.lon, grid.lat)]
         (columns, left, width), (rows, bottom, height) = _pixels(x[inside], steps[0]), _pixels(y[inside], steps[1])
         place = optional("rasterio").Affine(width, 0, left, 0, height, bottom)
-        image = optional("rasterio.features").rasterize(polygons, (rows.max() + 1, columns.max() + 1), transform=place)
+        shape = rows.max() + 1, columns.max() + 1
+        image = optional("rasterio.features").rasterize(polygons, shape, transform=place, dtype="uint8")
         values[inside] = image[rows, columns]
     return Raster(grid, values)
 
@@ -137,7 +138,7 @@ def _bounds_of(dataset: Any) -> Bounds:
 def _grid_of(dataset: Any, transformer: pyproj.Transformer, region: Region | None, spacing: float) -> Grid:
     place, system = dataset.transform, transformer.source_crs
     assert system is not None
-    if system.is_geographic and place.is_rectilinear:
+    if system.is_geographic and place.is_rectilinear and min(dataset.res) > 2 * COORDINATE_TOLERANCE:
         lat, lon = (np.arange(count) + 0.5 for count in dataset.shape)
         return thinned(Grid.from_coordinates(place.f + place.e * lat, place.c + place.a * lon), region, spacing)
     region = region or _extent(transformer, _bounds_of(dataset))

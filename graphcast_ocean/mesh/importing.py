@@ -17,13 +17,17 @@ from graphcast_ocean.mesh.extras import gmsh_session
 from graphcast_ocean.mesh.gis import to_lon_lat
 from graphcast_ocean.mesh.mesh import Mesh, check_node_count, compact_mesh
 from graphcast_ocean.mesh.triangulators import triangles_of
-from graphcast_ocean.mesh.ugrid import is_saved_mesh, load_mesh, open_netcdf
+from graphcast_ocean.mesh.ugrid import is_saved_mesh, load_mesh, open_netcdf, topology_of
 
 Surface = tuple[Float[np.ndarray, "node 3"], Int[np.ndarray, "face 3"]]
 
 
 def read_mesh(path: Path, crs: str | None = None) -> Mesh:
-    return load_mesh(path) if is_saved_mesh(path) else _imported(path, crs)
+    if not is_saved_mesh(path):
+        return _imported(path, crs)
+    if crs:
+        raise UserError(f"mesh.crs does not apply to {path}, which is in latitude and longitude.")
+    return load_mesh(path)
 
 
 def _imported(path: Path, crs: str | None) -> Mesh:
@@ -36,6 +40,8 @@ def _imported(path: Path, crs: str | None) -> Mesh:
     _, first, number = np.unique(np.round(vectors, 10) + 0.0, axis=0, return_index=True, return_inverse=True)
     faces = first[number.ravel()][faces]
     faces = faces[(faces != np.roll(faces, 1, axis=1)).all(axis=1)]
+    if not len(faces):
+        raise UserError(f"No face of {path} has three different corners.")
     corners = vectors[faces]
     corners[:, 1:] -= corners[:, :1]
     faces = np.where(np.linalg.det(corners)[:, None] < 0, faces[:, ::-1], faces)
@@ -66,25 +72,28 @@ def _read_msh(path: Path, crs: str | None) -> Surface:
             raise UserError(f"Cannot read the mesh {path}: {error}") from None
         (nodes, faces), projection = triangles_of(gmsh), gmsh.model.getAttribute("Projection")
     radii = np.linalg.norm(nodes, axis=1)
-    # Within the flattening of the Earth.
-    if not len(nodes) or (not crs and np.ptp(nodes[:, 2]) > 0 and np.ptp(radii) < 0.005 * radii.max()):
+    # Within the flattening of the Earth, over the mesh's own extent: far from a plane's origin, all radii are alike.
+    if not len(nodes) or (not crs and np.ptp(nodes[:, 2]) and np.ptp(radii) < 0.01 * np.ptp(nodes, axis=0).max()):
         return normalised(nodes), faces
     return _from_plane(nodes[:, 0], nodes[:, 1], crs, "".join(projection[1:]), path), faces
 
 
 def _read_ugrid(path: Path, crs: str | None) -> Surface:
     with open_netcdf(path) as dataset:
-        described = [array.attrs for array in dataset.variables.values() if "face_node_connectivity" in array.attrs]
-        if not described:
+        if (topology := topology_of(dataset)) is None:
             raise UserError(f"{path} is not a mesh: it has no UGRID topology with faces.")
         try:
-            topology = described[0]
             axes = [dataset[name] for name in topology["node_coordinates"].split()]
             corners = dataset[topology["face_node_connectivity"]]
+            corners = corners.transpose(topology.get("face_dimension", corners.dims[0]), ...)
+            faces = _fans(corners.values - int(corners.attrs.get("start_index", 0)))
+            return _ugrid_nodes(dataset, axes, crs, path), faces
+        except UserError:
+            raise
         except KeyError as error:
             raise UserError(f"The UGRID topology of {path} lacks {error}.") from None
-        corners = corners.transpose(topology.get("face_dimension", corners.dims[0]), ...)
-        return _ugrid_nodes(dataset, axes, crs, path), _fans(corners.values - int(corners.attrs.get("start_index", 0)))
+        except (ValueError, IndexError, RuntimeError) as error:
+            raise UserError(f"The UGRID topology of {path} does not fit its variables ({error}).") from None
 
 
 def _ugrid_nodes(

@@ -10,7 +10,6 @@ from graphcast_ocean.data.sources import Region
 from graphcast_ocean.errors import UserError, nearest_names
 from graphcast_ocean.geometry.grid import Grid, match_coordinates
 from graphcast_ocean.geometry.raster import Raster
-from graphcast_ocean.mesh import gis
 from graphcast_ocean.mesh.parts import MapFile
 from graphcast_ocean.mesh.regions import thinned
 
@@ -23,6 +22,9 @@ def read_map(source: MapFile, setting: str, region: Region | None, spacing: floa
 
     Polygons give 1 inside and 0 outside. They are `closed` if nothing beyond them is of interest.
     """
+    # Its libraries take a while to import, and most meshes read no map.
+    from graphcast_ocean.mesh import gis
+
     path = Path(source.file)
     if not path.exists():
         raise UserError(f"{setting}: there is no file {path}.")
@@ -57,5 +59,8 @@ def _only_field(archive: Archive, source: MapFile, setting: str) -> Field:
 def is_marked(values: Float[np.ndarray, "lat lon"]) -> Bool[np.ndarray, "lat lon"]:
     """In a mask, the cells that are set. In a field with gaps, such as a temperature, those that have a value."""
     known = np.isfinite(values)
-    is_mask = known.all() or ((values[known] >= 0) & (values[known] <= 1)).all()
-    return np.nan_to_num(values) > 0.5 if is_mask else known
+    present = values[known]
+    is_coded = (present == 0).any() and (present == np.rint(present)).all()
+    # A packed fraction can overshoot its ends.
+    is_fraction = ((present > -0.01) & (present < 1.01)).all()
+    return np.nan_to_num(values) > 0.5 if is_coded or is_fraction else known

@@ -28,29 +28,34 @@ class MapFile(Settings):
     """A raster, or polygons."""
 
     file: Location
+    """NetCDF or Zarr, or any raster or polygons that GDAL reads, in any coordinate system."""
     variable: str | None = None
     """The variable, layer or band number, where the file has several."""
     crs: str | None = None
-    """Supplies or corrects the file's coordinate reference system, as in "EPSG:4326"."""
+    """Supplies or corrects that system, as in `"EPSG:4326"`. A file that has none is refused without it."""
 
 
 class CoastFile(MapFile):
     holds: Literal["land", "ocean", "elevation", "depth"]
-    """What the polygons, or the raster's values, stand for."""
+    """What the polygons or values stand for. A field with gaps, such as a temperature, holds `ocean`."""
 
 
 class BathymetryFile(MapFile):
     holds: Literal["elevation", "depth"]
+    """Whether values grow upwards or downwards."""
 
 
 class SizeField(Settings):
     """A size that changes linearly with a criterion between two of its values, and is constant beyond them."""
 
     criterion: Literal["coast_distance", "depth", "sqrt_depth", "slope", "curvature", "rossby_radius", "raster"]
+    """What the size follows."""
     between: tuple[float, float]
+    """`[low, high]`, in the criterion's unit."""
     sizes: tuple[PositiveFloat, PositiveFloat]
     """Kilometres, at the lower and at the upper value."""
     raster: MapFile | None = None
+    """For the criterion `raster`."""
     wave_speed: PositiveFloat = 2.0
     """Of the first baroclinic mode in m/s, for the Rossby radius."""
 
@@ -62,10 +67,16 @@ class SizeField(Settings):
             raise ValueError('criterion = "raster" and raster = { file = "…" } go together')
         return self
 
+    @property
+    def needs_depths(self) -> bool:
+        return self.criterion in ("depth", "sqrt_depth", "slope", "curvature")
+
 
 class Strait(Settings):
     name: str = "unnamed"
+    """For messages."""
     path: Annotated[tuple[Position, ...], Field(min_length=2)]
+    """Positions, from open water to open water."""
 
 
 def _known_strait(value: Any) -> Any:

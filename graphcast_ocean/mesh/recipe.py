@@ -40,32 +40,45 @@ _APPLICABLE = {
 
 
 class MeshSettings(Settings):
+    """A recipe. Sizes are in kilometres, and positions are `[latitude, longitude]`."""
+
     kind: Literal["icosahedral", "coastline"] = "icosahedral"
+    """GraphCast's multi-mesh, or triangles that follow the coast. Default: `icosahedral`; `coastline` once one of its
+    own keys is given."""
     refinement: Annotated[int, Field(ge=0, le=16)] | None = None
+    """Icosahedral: sides are about 7,700 km ÷ 2^refinement. Default: a side of about three grid cells."""
     masked: bool = True
-    """Keep only the part of the sphere that has wet points."""
+    """Icosahedral: keep only nodes connected to a wet point, and the triangles that touch them."""
     file: Location | None = None
     """A saved mesh, or anybody's in UGRID or Gmsh format, in place of a recipe."""
     crs: str | None = None
     """Of that file, if it is in a plane and does not say which."""
     coast: Literal["data", "relief"] | CoastFile | None = None
+    """The data's own mask, the built-in relief, or a file. Default: `data` with a data set, else `relief`."""
     region: Region | None = None
+    """Mesh only this box. Its edges are open, and count as no coast. Default: that of regional data, else the
+    coast file's; for land polygons in degrees, the globe."""
     seas: tuple[Position, ...] = ()
-    """Mesh only the basins that hold these positions."""
+    """Mesh only the basins that hold these positions. Default: all."""
     size: PositiveFloat | None = None
-    """Kilometres: the uniform size, or with fields the largest."""
+    """Coastline: the uniform size, or with `fields` the largest. Default: about three grid cells, at most 1,500."""
     fields: Annotated[tuple[SizeField, ...], BeforeValidator(as_list)] = ()
+    """Coastline: the size is the least of these."""
     nodes: Annotated[int, Field(ge=10, le=NODE_LIMIT)] | None = None
-    """Scale all sizes to give about this many nodes."""
+    """Coastline: scale all sizes to give this count. It stops within 2%, or takes the best of five tries."""
     gradation: Annotated[float, Field(gt=0, le=2)] = 0.3
-    """The most that the size grows, in kilometres for each kilometre."""
+    """Coastline: the most that the size grows, in kilometres for each kilometre."""
     bathymetry: BathymetryFile | None = None
+    """Coastline: the depths for `fields`. Default: the coast's file if it has depths, else the relief."""
     straits: Annotated[tuple[AnyStrait, ...], BeforeValidator(as_list)] = ()
+    """Coastline: passages to keep open, each a known name or a table."""
     smallest_basin: NonNegativeFloat | None = None
-    """In km²; by default the square of the smallest size."""
+    """Coastline: in km². Default: the smallest size, squared."""
     triangulator: Literal["gmsh", "seamsh"] = "gmsh"
+    """Coastline: the library that fills the outline."""
     long_range: bool | None = None
-    """Levels through the water, or none. Left open, an icosahedral or a saved mesh keeps those that it has."""
+    """Whether to make levels through the water, or to leave out all long edges. Default: an icosahedral or a saved mesh
+    keeps its own, and others get levels."""
 
     @model_validator(mode="before")
     @classmethod
@@ -89,6 +102,10 @@ class MeshSettings(Settings):
                 raise ValueError(
                     f"give either file or {key}" if self.file else f'{key} does not apply to kind = "{self.kind}"'
                 )
+        if not self.masked and (self.region or self.seas):
+            raise ValueError("masked = false keeps the whole sphere, so region and seas do not apply")
+        if self.bathymetry and not any(field.needs_depths for field in self.fields):
+            raise ValueError("bathymetry needs a field of depth, slope or curvature")
         return self
 
     def resolved(self, points: Points) -> Self:

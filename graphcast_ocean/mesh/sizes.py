@@ -22,6 +22,8 @@ from graphcast_ocean.mesh.regions import region_of
 # In squares of the size: each node of a mesh of equilateral triangles has two of them to itself.
 AREA_PER_NODE = np.sqrt(3) / 2
 _MOST_CELLS = 3_000_000
+# Along the edges of a file, where its last cells may stand in.
+_MOST_WITHOUT_DEPTH = 0.05
 _EARTH_ROTATION = 7.2921e-5
 Map = Float[np.ndarray, "lat lon"]
 
@@ -37,7 +39,7 @@ def size_map(
     smallest = scale * min([largest, *(size for field in fields for size in field.sizes)]) / KM_PER_DEGREE
     spacing = float(np.clip(water.grid.spacing, smallest / 4, smallest)) if fields else np.inf
     grid = Grid.covering(*water.grid.box, spacing, _MOST_CELLS)
-    depth = cache(lambda: _depth(bathymetry, grid))
+    depth = cache(lambda: _depth(bathymetry, grid, water))
     sizes = np.full(grid.shape, largest)
     for field in fields:
         values = _criterion(field, grid, water, depth)
@@ -89,10 +91,15 @@ def rossby_radius(lat: Float[np.ndarray, "*n"], wave_speed: float) -> Float[np.n
     return wave_speed / np.sqrt(coriolis**2 + 2 * beta * wave_speed) / 1000
 
 
-def _depth(source: BathymetryFile | CoastFile | None, grid: Grid) -> Raster:
+def _depth(source: BathymetryFile | CoastFile | None, grid: Grid, water: Points) -> Raster:
     if source is None:
         return Raster(RELIEF_GRID, ocean_depth(RELIEF_GRID))
     found = read_map(source, "mesh.bathymetry", region_of(grid), grid.spacing)
+    if (beyond := np.mean(found.grid.cells_at(water.lat, water.lon) < 0)) > _MOST_WITHOUT_DEPTH:
+        raise UserError(
+            f"mesh.bathymetry: {source.file} has {found.grid}, which leaves out {beyond:.0%} of the water.\n"
+            "Give a wider file, or a smaller mesh.region."
+        )
     return Raster(found.grid, np.nan_to_num(found.values * (-1 if source.holds == "elevation" else 1)).clip(0))
 
 

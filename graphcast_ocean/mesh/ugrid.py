@@ -58,6 +58,10 @@ def open_netcdf(path: Path) -> xr.Dataset:
         raise UserError(f"Cannot read the mesh {path}: {error.strerror}.") from None
 
 
+def topology_of(dataset: xr.Dataset) -> dict[Any, Any] | None:
+    return next((array.attrs for array in dataset.variables.values() if "face_node_connectivity" in array.attrs), None)
+
+
 def is_saved_mesh(path: Path) -> bool:
     """Whether this library wrote it."""
     if path.suffix.lower() == ".msh":
@@ -71,12 +75,19 @@ def load_mesh(path: Path) -> Mesh:
         if _VERSION not in dataset.attrs:
             raise UserError(f"{path} is not a mesh written by graphcast-ocean.")
         check_format_version(dataset.attrs[_VERSION], FORMAT_VERSION, path)
-        stored = {str(name): variable.values for name, variable in dataset.variables.items()}
+        try:
+            stored = {str(name): variable.values for name, variable in dataset.variables.items()}
+        except (OSError, RuntimeError) as error:
+            raise UserError(f"The mesh {path} is damaged ({error}).") from None
     names = {"lat": "node_lat", "lon": "node_lon", "faces": "face_nodes", "long_edges": "long_edge_nodes"}
     kind = dataset.attrs.get("kind", "icosahedral")
     if kind != "icosahedral":
         names |= {"sizes": "node_size", "links": "link_nodes", "left_out": "left_out"}
-    if missing := [name for name in names.values() if name not in stored]:
+    needed = [*names.values(), *(("mask_lat", "mask_lon") if "mask" in stored else ())]
+    if missing := [name for name in needed if name not in stored]:
         raise UserError(f'The mesh {path} is damaged: it has no "{missing[0]}".')
+    ends = np.concatenate([stored[name].ravel() for name in needed if name.endswith("_nodes")])
+    if not ends.size or ends.dtype.kind != "i" or ends.min() < 0 or ends.max() >= len(stored["node_lat"]):
+        raise UserError(f"The mesh {path} is damaged: its edges name nodes that it lacks.")
     water = Points(Grid(stored["mask_lat"], stored["mask_lon"]), stored["mask"]) if "mask" in stored else None
     return Mesh(**{key: stored[name] for key, name in names.items()}, kind=kind, water=water)

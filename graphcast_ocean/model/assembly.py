@@ -72,17 +72,27 @@ def partitions_for(run: Run, devices: int, wanted: int | None, needs_whole_field
     return partition_counts(devices, 1 if cause else wanted)
 
 
+def shared_out(
+    hardware: Hardware, run: Run, work: Workload, settings: ComputeSettings, needs_whole_fields: bool = False
+) -> Hardware:
+    """A CPU in halves, if `work` can keep both busy and the user has not sized a device."""
+    splits_a_sample = run.manifest.network.is_partitionable and not needs_whole_fields and settings.partitions != 1
+    divides = work.batch % 2 == 0 or splits_a_sample
+    return hardware.halved_for(work.forward_flops) if divides and not settings.memory_gib else hardware
+
+
 def arrange_forecast(
     run: Run, domain: Domain, starts: int, steps: int, settings: ComputeSettings, hardware: Hardware
 ) -> tuple[Policy, Layout, int]:
     """With the starts to take at a time. Devices take starts of their own, or share one if there are too few."""
+    hardware = shared_out(hardware, run, workload_of(run, domain, min(starts, 2), steps), settings)
     devices, whole = len(hardware.devices), workload_of(run, domain, 1, steps)
     counts = partitions_for(run, devices, settings.partitions)
     # Without a backward pass a device holds about as much as it does when training offloads.
     lean = Policy.choose("offload", settings, whole, hardware)
     roomy = [n for n in counts if 2 * lean.activation_bytes(whole.on_one_device(1, n)) <= hardware.memory]
     partitions = next((n for n in roomy if devices // n <= starts), counts[-1])
-    layout = Layout.of(hardware.devices, partitions)
+    layout = Layout.on(hardware, partitions)
     widest = whole.points // partitions * max(whole.width, architecture_of(run).inputs)
     own = max(1, min(-(-starts // layout.rows), _LARGEST_BATCH, _BATCH_VALUES // max(1, widest)))
     calls = steps * -(-starts // (own * layout.rows))

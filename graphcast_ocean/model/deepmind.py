@@ -15,7 +15,7 @@ from graphcast_ocean.data.conventions import graphcast_weight
 from graphcast_ocean.data.cycle import Cycle
 from graphcast_ocean.data.statistics import Statistics
 from graphcast_ocean.errors import UserError
-from graphcast_ocean.files import is_occupied, written_whole
+from graphcast_ocean.files import check_writable, is_occupied, written_whole
 from graphcast_ocean.graph.edges import EdgeRules
 from graphcast_ocean.mesh.icosahedral import icosahedral_mesh
 from graphcast_ocean.model.assembly import architecture_of
@@ -79,8 +79,12 @@ _NODE_FEATURES = 3
 def import_deepmind(
     params: str | os.PathLike[str], stats: str | os.PathLike[str], out: str | os.PathLike[str]
 ) -> Model:
-    """`stats` is the folder that holds mean_by_level.nc, stddev_by_level.nc and diffs_stddev_by_level.nc."""
+    """Turns one of DeepMind's checkpoints into the run `out`.
+
+    `stats` is the folder that holds mean_by_level.nc, stddev_by_level.nc and diffs_stddev_by_level.nc.
+    """
     folder = Path(out)
+    check_writable(folder)
     if is_occupied(folder):
         raise UserError(f"{folder} exists already. Choose another folder.")
     tables = {name: _read_table(Path(stats), name) for name in ("mean", "stddev", "diffs_stddev")}

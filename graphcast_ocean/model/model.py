@@ -42,6 +42,8 @@ _LAYOUTS = {"native": native_layout, "oceanbench": submission.oceanbench_layout,
 
 
 class Model:
+    """A run with its weights, as `train`, `load` and `import_deepmind` return it."""
+
     def __init__(self, folder: Path, run: Run, weights: Weights, compute: ComputeSettings) -> None:
         use_compilation_cache()
         self.folder, self.run, self.weights, self._compute = folder, run, weights, compute
@@ -79,7 +81,7 @@ class Model:
         By default that is one step from "latest"; for the format "oceanbench", its ten days from its 52 starts.
         With `out`, a .zarr or .nc path, each step goes to disk as it is made and the result is opened lazily.
         The forcing is read from `forcing`, or else from `data`. If it holds forecasts, each start takes the latest
-        that was issued by then; see `ForcingSource` for `lead_offset` and `hold_last`.
+        that was issued by then; `lead_offset` and `hold_last` are those of a sources file's `[forcing]`.
         A regional model takes its rim from `parent` (by default from `data`, if it was trained with a parent),
         or keeps it fixed with `hold_boundary`.
         With `members` it is an ensemble. They differ by the network's own noise if it has any, and else by a

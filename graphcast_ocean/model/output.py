@@ -10,7 +10,7 @@ import xarray as xr
 import zarr
 
 from graphcast_ocean.errors import UserError
-from graphcast_ocean.files import written_whole
+from graphcast_ocean.files import check_writable, written_whole
 from graphcast_ocean.model.layouts import Layout
 from graphcast_ocean.model.rollout import Frames
 
@@ -74,6 +74,8 @@ def _write_zarr(layout: Layout, path: Path, frames: Iterable[Frames]) -> None:
 def _write_netcdf(layout: Layout, path: Path, frames: Iterable[Frames]) -> None:
     layout.frame.reset_coords().to_netcdf(path, engine="netcdf4")
     with netCDF4.Dataset(path, "a") as file:
+        # Every cell is written, so filling them first would write the file twice.
+        file.set_fill_off()
 
         def make_array(name: str, dims: tuple[str, ...], shape: tuple[int, ...], attrs: dict[str, str]) -> Any:
             array = file.createVariable(name, "f4", dims, fill_value=np.nan, contiguous=True)
@@ -84,6 +86,7 @@ def _write_netcdf(layout: Layout, path: Path, frames: Iterable[Frames]) -> None:
 
 
 def check_destination(path: Path, overwrite: bool) -> None:
+    check_writable(path)
     if path.suffix not in (".zarr", ".nc"):
         raise UserError(f"A forecast is written as .zarr or .nc, not as {path.name}.")
     if not path.exists():

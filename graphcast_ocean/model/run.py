@@ -1,9 +1,7 @@
 """The run folder: everything that a forecast needs, in JSON, NumPy and NetCDF files."""
 
 import json
-import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +13,7 @@ from graphcast_ocean.data.cycle import Cycle
 from graphcast_ocean.data.domain import Domain
 from graphcast_ocean.data.statistics import Statistics
 from graphcast_ocean.errors import UserError
-from graphcast_ocean.files import check_format_version, write_text, written_whole
+from graphcast_ocean.files import check_format_version, reading, write_text, written_whole
 from graphcast_ocean.geometry.grid import Points
 from graphcast_ocean.graph.edges import EdgeRules
 from graphcast_ocean.mesh.mesh import Mesh
@@ -25,7 +23,7 @@ from graphcast_ocean.plugins import Code
 from graphcast_ocean.settings import Settings
 
 FORMAT_VERSION = 1
-MANIFEST, WEIGHTS, MESH = "run.json", "weights.npz", "mesh.nc"
+MANIFEST, WEIGHTS, MESH, WEIGHT_MAPS = "run.json", "weights.npz", "mesh.nc", "weight_maps.nc"
 _DOMAIN, _STATISTICS = "domain.npz", "statistics.npz"
 
 
@@ -78,13 +76,13 @@ class Run:
     def load(cls, folder: Path) -> Self:
         if not is_run(folder):
             raise UserError(f"{folder} is not a run folder: it has no {MANIFEST}.")
-        with _reading(folder / MANIFEST):
+        with reading(folder / MANIFEST):
             described = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
             check_format_version(described["format_version"], FORMAT_VERSION, folder)
             manifest = Manifest.model_validate(described)
-        with _reading(folder / _STATISTICS):
+        with reading(folder / _STATISTICS):
             statistics = Statistics.load(folder / _STATISTICS)
-        with _reading(folder / _DOMAIN):
+        with reading(folder / _DOMAIN):
             domain = Domain.load(folder / _DOMAIN) if manifest.resolution is None else None
         return cls(manifest, statistics, load_mesh(folder / MESH) if manifest.network.has_mesh else None, domain)
 
@@ -101,15 +99,5 @@ def save_weights(folder: Path, weights: Mapping[str, Any]) -> None:
 def load_weights(folder: Path) -> dict[str, Any]:
     if not (folder / WEIGHTS).is_file():
         raise UserError(f"{folder} has no weights yet. Run its `train` command again to resume it.")
-    with _reading(folder / WEIGHTS), np.load(folder / WEIGHTS) as stored:
+    with reading(folder / WEIGHTS), np.load(folder / WEIGHTS) as stored:
         return dict(stored)
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UserError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise UserError(f"{path} is missing, damaged or not from graphcast-ocean ({type(error).__name__}).") from error

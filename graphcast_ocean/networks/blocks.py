@@ -12,14 +12,31 @@ from graphcast_ocean.parallel.remat import PRODUCT
 
 NODE_FEATURES, EDGE_FEATURES = 3, 4
 _EPSILON = 1e-5
+# In a narrower product, a transposed copy costs more than it saves.
+_TRANSPOSED_WIDTH = 256
 Noise = Float[Array, "*#n noise"] | None
 
 
 def product(x: Float[Array, "*n fan_in"], kernel: Float[Array, "fan_in fan_out"]) -> Float[Array, "*n fan_out"]:
+    return _matrix_product(x.reshape(-1, x.shape[-1]), kernel.astype(x.dtype)).reshape(*x.shape[:-1], -1)
+
+
+def _dot(left: Float[Array, "n inner"], right: Float[Array, "inner m"]) -> Float[Array, "n m"]:
     # Accelerators round float32 products to fewer bits unless told not to.
-    precision = "highest" if x.dtype == jnp.float32 else None
-    flat = jnp.dot(x.reshape(-1, x.shape[-1]), kernel.astype(x.dtype), precision=precision)
-    return flat.reshape(*x.shape[:-1], -1)
+    return jnp.dot(left, right, precision="highest" if left.dtype == jnp.float32 else None)
+
+
+def _dot_backward(saved: tuple[Array, Array], gradient: Float[Array, "n m"]) -> tuple[Array, Array]:
+    left, right = saved
+    transposed = left.T
+    if right.shape[1] >= _TRANSPOSED_WIDTH:
+        # On a CPU, XLA would fold the transpose into the product, and then have only a slower library for it.
+        transposed = jax.lax.platform_dependent(transposed, cpu=jax.lax.optimization_barrier, default=lambda a: a)
+    return _dot(gradient, right.T), _dot(transposed, gradient)
+
+
+_matrix_product = jax.custom_vjp(_dot)
+_matrix_product.defvjp(lambda left, right: (_dot(left, right), (left, right)), _dot_backward)
 
 
 class Block(nnx.Module):

@@ -15,9 +15,9 @@ from graphcast_ocean.parallel.policy import Policy
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Geometry:
-    """An argument of the compiled step rather than a constant in it, which keeps compilation quick.
+    """What a network's `prepare` is given. Ours get only the parts that they use; your own gets graph and raster.
 
-    Our networks get only the parts that they use; a user's own gets the graph and the raster.
+    It is an argument of the compiled step rather than a constant in it, which keeps compilation quick.
     """
 
     graph: Graph | None

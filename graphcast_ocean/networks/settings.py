@@ -22,19 +22,21 @@ class NetworkSettings(Settings):
     kind: Annotated[str, built_in_or_foreign(list(_APPLICABLE))] = "lean"
     """`lean`, `graphcast` (DeepMind's function), `unet`, `graph_unet`, or the import path of your own module."""
     width: Annotated[int, Field(ge=2)] | None = None
-    """48 on a CPU; on an accelerator 128, or 512 above 30,000 points. A UNet's first width: 16 and 64."""
+    """Of the hidden layers, or a UNet's first. Default: 48 on a CPU; on an accelerator 128, or 512 above 30,000 points.
+    For a UNet 16 and 64."""
     layers: PositiveInt | None = None
-    """Rounds of messages on the mesh: 4 on a CPU; on an accelerator 8, or 16 above 30,000 points."""
+    """Rounds of messages on the mesh. Default: 4 on a CPU; on an accelerator 8, or 16 above 30,000 points."""
     blocks: Annotated[int, Field(ge=1, le=6)] | None = None
-    """The times that a UNet halves its grid and doubles its width: 4."""
+    """The times that a UNet halves its grid and doubles its width. Default: 4."""
     padding: Literal["zero", "reflect"] | None = None
-    """What a UNet sees beyond the first and last latitude: `zero`."""
+    """What a UNet sees beyond the first and last latitude. Default: `zero`."""
     circular: bool | None = None
-    """Whether a UNet wraps around in longitude on a grid that does: true."""
+    """Whether a UNet wraps around in longitude on a grid that does. Default: `true`."""
     resolution: PositiveFloat | None = None
-    """Degrees, of the grid inside a Graph UNet: that of the training data."""
+    """Degrees, of the grid inside a Graph UNet. Default: the training data's."""
     noise: Annotated[int, Field(ge=0, le=1024)] | None = None
-    """The size of the random vector that conditions the normalisation layers: 16 with the loss `crps`, else 0."""
+    """The size of the random vector that conditions the normalisation layers. Default: 16 with the loss `crps`, else
+    0."""
     options: dict[str, JsonValue] = {}  # noqa: RUF012
     """Keyword arguments for your own module."""
 

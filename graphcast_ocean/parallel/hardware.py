@@ -3,13 +3,16 @@
 import os
 import resource
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 GIB = 2**30
 # Left to the system and to Python where the host's memory is also the device's.
 _HOST_RESERVE = 0.1
+# Below, meeting costs the halves more than they gain. Above, one could keep the other waiting until XLA gives up.
+_HALVED_FLOPS = 1e9, 2e12
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -21,6 +24,8 @@ class Hardware:
     host_memory: int
     accelerated: bool
     """Whether defaults are those for an accelerator. A plan can ask for that on CPU devices."""
+    is_halved: bool = False
+    """Whether the devices are the two halves of one CPU."""
 
     @classmethod
     def here(cls, memory_gib: float | None = None, local: bool = False) -> Self:
@@ -33,8 +38,16 @@ class Hardware:
         devices = sorted(own if local else jax.devices(), key=lambda device: (device.process_index, device.id))
         return cls(tuple(devices), int(memory_gib * GIB if memory_gib else limit), host, own[0].platform != "cpu")
 
+    def halved_for(self, forward_flops: float) -> Self:
+        """A lone CPU as two devices, since XLA shares a step's many small operations poorly among cores."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        is_lone_cpu = not self.accelerated and len(self.devices) == 1
+        if not (is_lone_cpu and cores > 1 and _HALVED_FLOPS[0] <= forward_flops <= _HALVED_FLOPS[1]):
+            return self
+        return replace(self, devices=simulated_devices(2), memory=self.memory // 2, is_halved=True)
+
     def __str__(self) -> str:
-        kind = "accelerator" if self.is_stand_in else self.devices[0].device_kind
+        kind = "accelerator" if self.is_stand_in else "half a " * self.is_halved + self.devices[0].device_kind
         return f"{len(self.devices)} × {kind}" if len(self.devices) > 1 else kind
 
     @property
@@ -54,8 +67,9 @@ def _host_memory() -> int:
     return min([installed, *(int(text) * unit for text, unit in limits if text.isdigit() and int(text))])
 
 
+@cache
 def simulated_devices(count: int) -> tuple[Any, ...]:
-    """CPU devices to compile for. They have a client of their own, since JAX's cannot grow once it has started."""
+    """CPU devices. They have a client of their own, since JAX's cannot grow once it has started."""
     from jaxlib.xla_client import make_cpu_client
 
     client: Any = make_cpu_client(num_devices=count)

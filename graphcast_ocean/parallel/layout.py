@@ -1,7 +1,7 @@
 """Devices in rows and columns: a row shares one sample's graph, and each row has samples of its own."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from graphcast_ocean.errors import UserError
+from graphcast_ocean.parallel.hardware import Hardware
 
 Tree = TypeVar("Tree")
 
@@ -36,12 +37,18 @@ def partition_counts(devices: int, wanted: int | None = None) -> list[int]:
 @dataclass(frozen=True)
 class Layout:
     mesh: Mesh
+    splits_weights: bool = True
+    """Devices that share their memory gain nothing by it."""
 
     @classmethod
     def of(cls, devices: Sequence[Any], partitions: int = 1) -> Self:
         rows = len(devices) // partitions
         even = rows & -rows
         return cls(Mesh(np.array(devices).reshape(rows // even, even, partitions), EVERYWHERE))
+
+    @classmethod
+    def on(cls, hardware: Hardware, partitions: int = 1) -> Self:
+        return replace(cls.of(hardware.devices, partitions), splits_weights=not hardware.is_halved)
 
     def __str__(self) -> str:
         return f"{self.rows} × {self.partitions}"
@@ -67,7 +74,7 @@ class Layout:
     def weight_axes(self, shape: tuple[int, ...]) -> tuple[str, ...]:
         """The axes over which a weight's last dimension is split: as many as divide it."""
         axes: list[str] = []
-        left = shape[-1] if shape else 1
+        left = shape[-1] if shape and self.splits_weights else 1
         for axis, size in self.mesh.shape.items():
             if size > 1 and left % size == 0:
                 axes, left = [*axes, axis], left // size

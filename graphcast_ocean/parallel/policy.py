@@ -20,16 +20,20 @@ _CROSSING_EDGES_PER_POINT = 4.7
 
 
 class ComputeSettings(Settings):
+    """What is left open is the fastest choice that fits. But for `precision`, these change only rounding."""
+
     precision: Precision | None = None
-    """Of the network's inside: bfloat16 on an accelerator, float32 on a CPU."""
+    """Of the network's inside. Default: `bfloat16` on an accelerator, `float32` on a CPU."""
     policy: Literal["auto"] | PolicyName = "auto"
+    """What the backward pass finds kept, from the fastest to the leanest."""
     partitions: PositiveInt | None = None
     """The devices that share one sample."""
     accumulate: PositiveInt | None = None
     """The parts in which a batch is taken, one after another."""
     chunk_edges: Annotated[int, Field(ge=3)] | None = None
+    """The edges computed at a time."""
     memory_gib: PositiveFloat | None = None
-    """What a step may use of each device."""
+    """What a step may use of each device. Default: all."""
 
     def precision_on(self, hardware: Hardware) -> Precision:
         return self.precision or ("bfloat16" if hardware.accelerated else "float32")

@@ -7,15 +7,15 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy import stats
+from scipy import special
 
 from graphcast_ocean.errors import UserError, nearest_names
+from graphcast_ocean.evaluation.bootstrap import CONFIDENCE
 from graphcast_ocean.files import write_text, written_whole
-from graphcast_ocean.report.charts import SETTINGS
-from graphcast_ocean.report.page import inert_csv
+from graphcast_ocean.report.drawing import SETTINGS
+from graphcast_ocean.report.spreadsheets import inert_csv
 
 _VARIANT, _CASE = ["choice", "variant"], ["variable", "level", "lead"]
-_CONFIDENCE = 0.95
 _COLOURS = {"better": "#0072b2", "worse": "#d55e00"}
 
 
@@ -41,7 +41,7 @@ def effects_of(runs: pd.DataFrame, scores: pd.DataFrame, metrics: Sequence[str])
         means = shown.groupby([*_VARIANT, "metric", "lead"]).value.mean().unstack(["metric", "lead"])
         for metric in metrics:
             for lead in sorted(set(shown.lead)):
-                table[f"{metric} {lead}"] = means[metric, lead]
+                table[f"{metric} {lead}"] = means.get((metric, lead), np.nan)
     return table.reset_index()
 
 
@@ -53,7 +53,9 @@ def _verdicts(table: pd.DataFrame) -> list[str]:
     pooled = np.sqrt((table.spread.fillna(0) ** 2 * freedom).sum() / freedom.sum())
     spread = np.fmax(pooled, table.spread)
     limit = (
-        stats.t.ppf((1 + _CONFIDENCE) / 2, freedom.sum()) * spread * np.sqrt(1 / table.seeds + 1 / table.seeds.iloc[0])
+        special.stdtrit(freedom.sum(), (1 + CONFIDENCE) / 2)
+        * spread
+        * np.sqrt(1 / table.seeds + 1 / table.seeds.iloc[0])
     )
     conditions = [table.seeds == 0, table.effect < -limit, table.effect > limit]
     return ["", *np.select(conditions, ["failed", "better", "worse"], "within noise")[1:].tolist()]

@@ -35,7 +35,7 @@ _INCHES = 14
 
 
 @mpl.rc_context({"font.size": 11, "text.parse_math": False})
-def draw_mesh(mesh: Mesh, path: Path, title: str, dpi: int = 170) -> None:
+def draw_mesh(mesh: Mesh, path: Path, title: str) -> None:
     """Land is grey and water without triangles white; added nodes and their links are red."""
     water = mesh.water if mesh.water is not None else _open_sea(mesh)
     (south, north), (west, east) = box = _box(water.grid)
@@ -56,7 +56,7 @@ def draw_mesh(mesh: Mesh, path: Path, title: str, dpi: int = 170) -> None:
     bar.ax.yaxis.set(major_locator=LogLocator(subs=(1, 1.5, 2, 3, 5, 7)), minor_formatter=NullFormatter())
     bar.ax.yaxis.set_major_formatter(FuncFormatter(lambda size, _: f"{size:g}"))
     with written_whole(path) as draft:
-        figure.savefig(draft, dpi=dpi)
+        figure.savefig(draft, dpi=170)
 
 
 def _open_sea(mesh: Mesh) -> Points:
@@ -130,7 +130,13 @@ def _draw_triangles(
     """Lines thin out with the triangles, so that fine parts keep their colour."""
     widths = np.minimum(0.04 * sizes / km_per_point, 0.4)
     axes.add_collection(
-        PolyCollection(cast(Any, corners), facecolors=colours.to_rgba(sizes), edgecolors="#111111", linewidths=widths)
+        PolyCollection(
+            cast(Any, corners),
+            facecolors=colours.to_rgba(sizes),
+            edgecolors="#111111",
+            linewidths=widths,
+            rasterized=True,
+        )
     )
 
 

@@ -1,6 +1,7 @@
 """Writes the tables of scores, and a `report.html` that needs no other file."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,11 @@ import pandas as pd
 
 from graphcast_ocean.evaluation.bootstrap import CONFIDENCE
 from graphcast_ocean.evaluation.spectra import TRUTH
-from graphcast_ocean.files import write_text
+from graphcast_ocean.files import written_whole
 from graphcast_ocean.report import maps
 from graphcast_ocean.report.charts import score_charts, training_charts
 from graphcast_ocean.report.sections import Section, system_name
+from graphcast_ocean.report.spreadsheets import inert_csv
 from graphcast_ocean.report.style import level_name, lines, units
 from graphcast_ocean.report.tables import oceanbench_table, rmse_table, scorecards
 from graphcast_ocean.report.tails import ensemble_charts, extreme_charts
@@ -29,27 +31,12 @@ def write_report(sections: Sequence[Section], title: str, folder: Path) -> None:
     tables = {"scores.csv": verification.scores, "spectra.csv": verification.spectra}
     tables |= {_OCEANBENCH: verification.diagnostics.table()} if verification.diagnostics else {}
     files = {name: inert_csv(table) for name, table in tables.items()} | {"report.html": _page(sections, title)}
-    for name, text in files.items():
-        write_text(folder / name, text)
+    with ExitStack() as drafts:
+        for name, text in files.items():
+            drafts.enter_context(written_whole(folder / name)).write_text(text, encoding="utf-8")
     if _OCEANBENCH not in files:
         # Left by an earlier report, it would pass for part of this one.
         (folder / _OCEANBENCH).unlink(missing_ok=True)
-
-
-def inert_csv(table: pd.DataFrame) -> str:
-    """A spreadsheet would run a name that looks like a formula."""
-    names = {
-        column: table[column].replace(
-            {
-                name: f"'{name}"
-                for name in table[column].unique()
-                if name.lstrip().startswith(tuple("=+-@")) or name.startswith(tuple("\t\r"))
-            }
-        )
-        for column in ("system", "variable", "region")
-        if column in table
-    }
-    return table.assign(**names).to_csv(index=False, float_format="%.7g", lineterminator="\n")
 
 
 def _page(sections: Sequence[Section], title: str) -> str:

@@ -10,6 +10,7 @@ from graphcast_ocean.data.channels import Variable
 from graphcast_ocean.evaluation.bootstrap import CONFIDENCE
 from graphcast_ocean.evaluation.examples import MOST_LEADS, spread_over
 from graphcast_ocean.evaluation.oceanbench.diagnostics import DRIFT, EASTWARD, MIXED_LAYER, NORTHWARD, Diagnostics
+from graphcast_ocean.evaluation.scores import listed_level
 from graphcast_ocean.report.sections import Section, system_name
 from graphcast_ocean.report.style import level_name, number
 
@@ -46,6 +47,7 @@ def scorecards(sections: Sequence[Section]) -> dict[str, list[Table]]:
     verification, forecasters = sections[0].verification, sections[0].forecasters
     leads = spread_over(verification.cases.leads, MOST_LEADS)
     rows = verification.scores[verification.scores.lead.isin(leads)].fillna({"level": 0})
+    rows = rows[rows.metric.str.match(r"rmse$|rmse_difference_(low|high)_")]
     values = dict(zip(zip(*(rows[key] for key in rows.columns[:-1]), strict=True), rows.value, strict=True))
     baselines = sections[0].sums.baselines.names
     matches = [(name, baselines, "the best baseline") for name in forecasters if baselines]
@@ -85,7 +87,7 @@ def scorecards(sections: Sequence[Section]) -> dict[str, list[Table]]:
 
 def _levels(variable: Variable) -> list[tuple[float, str]]:
     """Each as `scores.csv` has it, and in words."""
-    levels = [(float(f"{level:.6g}"), level_name(variable, at)) for at, level in enumerate(variable.levels)]
+    levels = [(listed_level(level), level_name(variable, at)) for at, level in enumerate(variable.levels)]
     return levels or [(0, "")]
 
 

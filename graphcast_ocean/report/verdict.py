@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from graphcast_ocean.evaluation.bootstrap import FEWEST_STARTS
 from graphcast_ocean.evaluation.cases import spoken
 from graphcast_ocean.evaluation.spectra import TRUTH
 from graphcast_ocean.report.sections import Section, system_name
@@ -45,7 +46,8 @@ def _against_baselines(section: Section, name: str) -> tuple[Outcome, str]:
         low, high = (f"{gain:.1%}" for gain in np.sort(1 - own / best)[[0, -1]])
         gain = low if low == high else f"{low} to {high}"
         # The cells that it leaves out may be the hard ones.
-        doubtful = chance or section.by_lead("missing_fraction")[name].max() > 0
+        has_holes = section.by_lead("missing_fraction")[name].max() > 0
+        doubtful = chance or has_holes or len(section.verification.cases.starts) < FEWEST_STARTS
         return "mixed" if doubtful else "wins", f"{who} beats every baseline at every lead, by {gain} in RMSE.{chance}"
     parts = [
         f"{system_name(str(baseline), section.verification)} {outcome} {who} at {_leads(group.index)}"

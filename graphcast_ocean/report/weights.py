@@ -15,10 +15,10 @@ from graphcast_ocean.data.field import ONLY
 from graphcast_ocean.evaluation.contender import read_maps
 from graphcast_ocean.evaluation.examples import pixel_cells, spread_over
 from graphcast_ocean.geometry.grid import Grid
+from graphcast_ocean.model.run import WEIGHT_MAPS
 from graphcast_ocean.report.maps import Scale
 from graphcast_ocean.report.style import level_name
 
-WEIGHT_MAPS = "weight_maps.nc"
 _MOST_LEVELS = 3
 
 

@@ -24,6 +24,8 @@ _PATH_KEYS = ("path", "parent", "cache", "file", "init")
 
 
 class Experiment(Settings):
+    """The tables of an experiment file, checked and frozen."""
+
     data: DataSettings
     task: TaskSettings = TaskSettings()
     split: SplitSettings = SplitSettings()
@@ -43,7 +45,7 @@ class Experiment(Settings):
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Self:
-        """`overrides` are like "training.steps=100", or "training.steps=" for the default.
+        """From a TOML file. `overrides` are like "training.steps=100", or "training.steps=" for the default.
 
         Paths in them are relative to the working folder.
         """
@@ -52,14 +54,15 @@ class Experiment(Settings):
             apply_override(tables, override)
         return cls.parse(tables, Path(path).parent)
 
-    def changed(self, overrides: Iterable[str], folder: Path = Path()) -> Self:
-        """Paths in `overrides` are relative to `folder`."""
+    def changed(self, overrides: Iterable[str], folder: str | Path = ".") -> Self:
+        """A copy with `overrides`, whose paths are relative to `folder`."""
         tables = self.model_dump(mode="json", exclude_unset=True)
         for override in overrides:
-            apply_override(tables, override, folder)
-        return self.parse(tables, folder)
+            apply_override(tables, override, Path(folder))
+        return self.parse(tables, Path(folder))
 
     def to_toml(self, given_only: bool = False) -> str:
+        """With every setting that has a value, or only those that were given."""
         return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True, exclude_unset=given_only))
 
 

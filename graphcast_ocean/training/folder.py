@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from graphcast_ocean.errors import UserError
-from graphcast_ocean.files import is_occupied
+from graphcast_ocean.files import check_writable, is_occupied
 from graphcast_ocean.model.buckets import Mirror, is_bucket
 from graphcast_ocean.model.run import MANIFEST, is_run
 from graphcast_ocean.parallel.cluster import is_leader, on_leader
@@ -56,6 +56,7 @@ class RunFolder:
             self._mirror.download(checkpoints=True)
             (self.path / _LOCK).touch()
         else:
+            check_writable(self.path / _LOCK)
             self._refuse_foreign(is_occupied(self.path) and not is_run(self.path) and not (self.path / _LOCK).exists())
             stack.enter_context(self._locked())
         return is_run(self.path)

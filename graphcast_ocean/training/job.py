@@ -65,8 +65,8 @@ def train(
         training, validation = _windows(problem, sampler)
         if problem.parent and not problem.is_transfer:
             check_inputs(sampler, run.statistics, training[min(training)][:1], 1)
-        sizer = Sizer(run, domain, edges, settings, hardware, foreign.loss)
-        cost = sizer.choose(problem.experiment.compute)
+        sizer = Sizer(run, domain, edges, settings, hardware, foreign.loss).shared_out(problem.experiment.compute)
+        hardware, cost = sizer.hardware, sizer.choose(problem.experiment.compute)
         if not resuming:
             problem = _with_choices(problem, sizer, cost)
             run = _begin(run, requested, problem, folder)

@@ -34,11 +34,12 @@ class Comparison:
 
     @property
     def prediction(self) -> Cells:
+        """The mean of the members."""
         return self.members.mean(axis=0)
 
     @property
     def error(self) -> Cells:
-        """In units of `scales`."""
+        """Prediction less target, in units of `scales`."""
         return (self.prediction - self.target) / self.scales
 
     def to_grid(self, values: Float[Array, "*n point"]) -> Float[Array, "*n lat lon"]:
@@ -87,7 +88,7 @@ def crps(comparison: Comparison) -> Cells:
     """The fair score, whose expectation is that of an ensemble without end."""
     errors = (comparison.members - comparison.target) / comparison.scales
     pairs = [jnp.abs(errors[first] - errors[second]) for first in range(len(errors)) for second in range(first)]
-    return jnp.abs(errors).mean(axis=0) - sum(pairs) / (2 * len(pairs))
+    return jnp.abs(errors).mean(axis=0) - sum(pairs) / (2 * len(pairs) or 1)
 
 
 BUILT_IN: dict[str, Code] = {loss.__name__: loss for loss in (mse, l1, huber, l1_l2, exloss, crps)} | {"dwmse": mse}

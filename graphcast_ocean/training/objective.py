@@ -104,7 +104,8 @@ class Objective:
         return replace(self, recipe=replace(self.recipe, **changes))
 
     def for_stage(self, stage: Stage) -> Self:
-        return self.with_recipe(stage=stage.replace(steps=0, learning_rate=None))
+        alone = {"members": 1, "noise_size": 0} if stage.deterministic else {}
+        return self.with_recipe(stage=stage.replace(steps=0, learning_rate=None), **alone)
 
     def for_validation(self) -> Self:
         """A forecast as a user would make it, with all steps counted alike."""

@@ -3,10 +3,7 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from graphcast_ocean.data.channels import size_of
-from graphcast_ocean.data.forcings import COMPUTED
 from graphcast_ocean.data.record import Record
 from graphcast_ocean.data.stores import digest
 from graphcast_ocean.errors import UserError
@@ -74,7 +71,8 @@ def _with_loss(experiment: Experiment, run: Run) -> TrainingSettings:
     training = experiment.training.with_defaults(loss="crps" if noise else "mse", members=2 if noise else None)
     if training.seeks_extremes:
         training = training.replace(extremes=training.extremes.with_defaults(by="anomaly" if seasonal else "value"))
-    hides_channels = any(stage.task == "masked" for stage in training.stages or ())
+    stages = training.stages or ()
+    hides_channels = any(stage.task == "masked" for stage in stages)
     rules = {
         'training.loss = "crps" and training.members need network.noise above 0': (
             not noise and (training.loss == "crps" or training.members)
@@ -84,6 +82,9 @@ def _with_loss(experiment: Experiment, run: Run) -> TrainingSettings:
         ),
         'training.extremes.by = "anomaly" needs task.normalisation = "seasonal"': (
             training.extremes.by == "anomaly" and not seasonal
+        ),
+        "deterministic in training.stages needs network.noise above 0, and a last stage without it": (
+            any(stage.deterministic for stage in stages) and (not noise or stages[-1].deterministic)
         ),
         'The task "masked" in training.stages needs at least two channels in task.state': (
             hides_channels and size_of(run.channels.of("state")) < 2
@@ -161,8 +162,5 @@ def _decisive(experiment: Experiment) -> dict[str, Any]:
 def fingerprint(problem: Problem) -> str:
     """Of the times in training and validation, and of the values in a few training frames."""
     record, variables = problem.record, problem.record.channels.of("state", "output", "forcing")
-    stored = [variable for variable in variables if variable.name not in COMPUTED and not variable.angle]
     ticks = [ticks[record.has(variables, ticks)] for ticks in map(problem.ticks, ("train", "validation"))]
-    sample = ticks[0][np.unique(np.linspace(0, len(ticks[0]) - 1, 4).astype(int))] if len(ticks[0]) else ticks[0]
-    values = [np.where(record.domain.mask[record.channels.span([v])], record.read([v], sample), 0) for v in stored]
-    return digest(*ticks, *values)
+    return digest(*ticks, *record.sampled_values(ticks[0]))

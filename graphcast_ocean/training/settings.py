@@ -17,7 +17,8 @@ class Stage(Settings):
     rollout: PositiveInt = 1
     """The steps of the model in each sample."""
     task: Literal["forecast", "autoencoder", "denoising", "masked"] = "forecast"
-    """Or pretraining: rebuild the last frame without skip connections, from noise, or with channels hidden."""
+    """The others pretrain: they rebuild the last frame without skip connections, from noise, or with channels
+    hidden."""
     supervise: Literal["all", "last", "discounted"] = "all"
     """The steps of a rollout that count in the loss."""
     discount: Share = 0.9
@@ -26,8 +27,11 @@ class Stage(Settings):
     """Feed back a blend of prediction and truth, in which the truth's share falls from 0.9 to 0 over the stage."""
     cut_every: PositiveInt | None = None
     """No gradient passes back through more steps than this."""
+    deterministic: bool = False
+    """Train a network that has noise without it, on one member. The loss `crps` is then the absolute error."""
     corruption: Share | None = None
-    """The noise of `denoising`, in units of each channel's spread: 0.1. The share that `masked` hides: 0.5."""
+    """The noise of `denoising`, in units of each channel's spread, or the share that `masked` hides. Default: 0.1 and
+    0.5."""
     learning_rate: PositiveFloat | None = None
     """A constant rate. Stages of one task that have none share one warm-up and cosine decay."""
 
@@ -50,7 +54,7 @@ class Extremes(Settings):
     """Which points of a field are extreme, for the losses `exloss` and `dwmse`."""
 
     by: Literal["value", "anomaly"] | None = None
-    """`anomaly` where the normalisation is seasonal, which it needs; else `value`."""
+    """`anomaly` needs a seasonal normalisation. Default: `anomaly` where there is one, else `value`."""
     fraction: Annotated[float, Field(gt=0, lt=0.5)] = 0.1
     """Of the wet points, at the top and again at the bottom."""
 
@@ -62,7 +66,7 @@ class ReweightingSettings(Settings):
     """What it reads: the loss map, the fields, or both."""
     mix: Annotated[float, Field(gt=0, lt=1)] = 0.5
     """The share γ of the loss map's branch, where there are both."""
-    strength: Share = 1.0
+    strength: Share = 0.05
     """The share of the loss that it distributes. The rest stays evenly spread."""
     width: Annotated[int, Field(ge=4, multiple_of=4)] = 16
     """Of its layers."""
@@ -72,33 +76,39 @@ class ReweightingSettings(Settings):
 
 class TrainingSettings(Settings):
     steps: NonNegativeInt | None = None
-    """Minutes' worth on a CPU, and at most 40 epochs. If stages are given too, they are scaled to this total."""
+    """If `stages` are given too, they are scaled to this total. Default: minutes' worth on a CPU, and at most 40
+    epochs."""
     minutes: PositiveFloat | None = None
-    """In place of `steps`: as many as take this long, by a timing made before the first. Validation comes on top."""
+    """In place of `steps`: as many as take this long, by a timing made before the first. Compilation and validation
+    come on top."""
     stages: Annotated[tuple[Stage, ...], Field(min_length=1)] | None = None
-    """One stage of single steps."""
+    """What to train on, in order. Default: one stage of single steps."""
     batch: PositiveInt | None = None
-    """Over all devices: up to 4 on a CPU and 16 on accelerators, and at least one for each."""
+    """Over all devices. Default: up to 4 on a CPU and 16 on accelerators, and at least one for each."""
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     """Of the initial weights, the order of samples and all noise."""
     loss: Annotated[str, built_in_or_foreign(LOSSES)] | None = None
-    """`mse`, `l1`, `huber`, `l1_l2`, `exloss`, `dwmse`, `crps`, or an import path: `crps` with noise, else `mse`."""
+    """`mse`, `l1`, `huber`, `l1_l2`, `exloss`, `dwmse`, `crps`, or an import path. Default: `crps` for a network with
+    noise, else `mse`."""
     area_weights: bool = True
     """Weigh each cell by its area."""
     members: Annotated[int, Field(ge=2)] | None = None
-    """Forecasts of each sample, for a network with noise: 2."""
+    """Forecasts of each sample, for a network with noise. Default: 2."""
     extremes: Extremes = Extremes()
+    """Which points are extreme, for `exloss` and `dwmse`."""
     dwmse: ReweightingSettings = ReweightingSettings()
+    """The weight network of that loss."""
     noise: Literal["gaussian", "perlin"] | None = None
     """Added to the input frames."""
     noise_scale: PositiveFloat = 0.1
     """In units of each variable's typical change in one step."""
     optimiser: Literal["adamw", "muon"] | None = None
-    """`muon` for `lean` and `graphcast`, else `adamw`; with `init`, that run's. Muon takes only the hidden matrices."""
+    """Muon takes the hidden matrices and leaves the rest to Adam. Default: `muon` for `lean` and `graphcast`, else
+    `adamw`; with `init`, that run's."""
     learning_rate: PositiveFloat | None = None
-    """The peak: 0.001 at width 512, up to 0.006 when narrower; a thirtieth of that with `init`."""
+    """The peak. Default: 0.001 at width 512, up to 0.006 when narrower; a thirtieth of that with `init`."""
     warmup: NonNegativeInt | None = None
-    """Steps: 5% of all, and at most 1,000."""
+    """In steps. Default: 5% of all, and at most 1,000."""
     weight_decay: NonNegativeFloat = 0.1
     """Of the matrices."""
     clip_norm: PositiveFloat = 32.0
@@ -106,13 +116,13 @@ class TrainingSettings(Settings):
     average: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The decay of a moving average of the weights, such as 0.999. It is the average that is validated and kept."""
     validate_every: PositiveInt | None = None
-    """Steps: 10% of all, from 20 to 2,000."""
+    """In steps. Default: 10% of all, from 20 to 2,000."""
     validation_samples: PositiveInt | None = None
-    """At most this many, evenly spread over the validation period: 128."""
+    """At most this many, evenly spread over the validation period. Default: 128."""
     checkpoint_minutes: NonNegativeFloat = 10.0
     """Between checkpoints, besides the one at each validation."""
     log_every: PositiveInt | None = None
-    """Steps: 1% of all, and at most 50."""
+    """In steps. Default: 1% of all, and at most 50."""
     init: Location | None = None
     """A run to start from."""
     freeze: Names = ()

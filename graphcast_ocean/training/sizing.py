@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ from graphcast_ocean.data.domain import Domain
 from graphcast_ocean.data.samples import Batch, Drivers, Window
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.graph.edges import EdgeLists
-from graphcast_ocean.model.assembly import geometry_of, partitions_for, workload_of
+from graphcast_ocean.model.assembly import geometry_of, partitions_for, shared_out, workload_of
 from graphcast_ocean.model.forecaster import Forecaster
 from graphcast_ocean.model.run import Run
 from graphcast_ocean.networks.interface import Geometry
@@ -27,8 +27,8 @@ from graphcast_ocean.training.objective import Objective, Portion
 from graphcast_ocean.training.schedule import Schedule
 from graphcast_ocean.training.settings import TrainingSettings
 
-# On a CPU, touching more fresh memory than this costs as much as computing the values again.
-_CPU_KEPT_BYTES = 500e6
+# By estimate. Above 1 GiB a CPU's temporaries are fresh pages at each step, which cost more than computing again.
+_CPU_KEPT_BYTES = 700e6
 # A plan simulates all its devices in one process.
 _MOST_DEVICES_ON_A_HOST = 8
 
@@ -76,6 +76,13 @@ class Sizer:
     loss: Code | None = None
     _costs: dict[Arrangement, Cost] = field(default_factory=dict)
 
+    def shared_out(self, settings: ComputeSettings) -> Self:
+        """For the halves of a CPU, where they are worth having and the job fits them."""
+        work = workload_of(self.run, self.domain, self.training.batch or 1, 1)
+        halves = shared_out(self.hardware, self.run, work, settings, bool(self.training.needs_whole_fields))
+        halved = replace(self, hardware=halves)
+        return halved if halves.is_halved and halved.search(settings).fits(halves) else self
+
     def choose(self, settings: ComputeSettings) -> Cost:
         """The fastest arrangement that fits, or a refusal that says what would."""
         if not (cost := self.search(settings)).fits(self.hardware):
@@ -84,7 +91,7 @@ class Sizer:
 
     def search(self, settings: ComputeSettings) -> Cost:
         """The first arrangement that fits, or else the last. Only the compiler's figure can refuse a job."""
-        *faster, leanest = self._arrangements(settings)
+        *faster, leanest = self.arrangements(settings)
         underestimate: dict[str, float] = {}
         for arrangement in faster:
             estimate = arrangement.policy.activation_bytes(arrangement.work)
@@ -94,7 +101,7 @@ class Sizer:
                 underestimate[arrangement.policy.name] = cost.device / estimate
         return self.cost(leanest)
 
-    def _arrangements(self, settings: ComputeSettings) -> Iterator[Arrangement]:
+    def arrangements(self, settings: ComputeSettings) -> Iterator[Arrangement]:
         """Smaller portions cost the least time, then recomputation, then partitions, and offloading the most."""
         schedule, hardware = Schedule.of(self.training), self.hardware
         whole = workload_of(self.run, self.domain, schedule.batch, schedule.longest_rollout)
@@ -110,7 +117,7 @@ class Sizer:
         if settings.policy == "auto" and hardware.accelerated:
             order += [(count, "offload") for count in counts]
         for partitions, name in order:
-            layout = Layout.of(hardware.devices, partitions)
+            layout = Layout.on(hardware, partitions)
             own = math.ceil(schedule.batch / layout.rows)
             sizes = [size for size in range(own, 0, -1) if own % size == 0]
             for size in [math.ceil(own / settings.accumulate)] if settings.accumulate else sizes:

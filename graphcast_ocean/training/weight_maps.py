@@ -9,7 +9,7 @@ from jaxtyping import Float
 from graphcast_ocean.data.channels import with_spans
 from graphcast_ocean.data.labelled import LAT_ATTRIBUTES, LON_ATTRIBUTES
 from graphcast_ocean.files import written_whole
-from graphcast_ocean.model.run import Run
+from graphcast_ocean.model.run import WEIGHT_MAPS, Run
 
 
 def save_weight_maps(folder: Path, run: Run, factors: Float[np.ndarray, "predicted point"]) -> None:
@@ -22,7 +22,7 @@ def save_weight_maps(folder: Path, run: Run, factors: Float[np.ndarray, "predict
         array = xr.DataArray(values, dims=("level", "lat", "lon"), attrs={"long_name": "mean weight in the loss"})
         maps[variable.name] = array.assign_coords(level=list(variable.levels)) if variable.levels else array[0]
     axes = {"lat": ("lat", points.grid.lat, LAT_ATTRIBUTES), "lon": ("lon", points.grid.lon, LON_ATTRIBUTES)}
-    with written_whole(folder / "weight_maps.nc") as draft:
+    with written_whole(folder / WEIGHT_MAPS) as draft:
         xr.merge([array.rename(name) for name, array in maps.items()], join="outer").assign_coords(axes).to_netcdf(
             draft
         )

@@ -5,7 +5,7 @@ from pathlib import Path
 from graphcast_ocean.console import log
 from graphcast_ocean.data.sample_ocean import sample_ocean
 from graphcast_ocean.errors import UserError
-from graphcast_ocean.files import is_occupied, write_text, written_whole
+from graphcast_ocean.files import check_writable, is_occupied, write_text, written_whole
 from graphcast_ocean.training.job import train
 from graphcast_ocean.workflows.evaluate import evaluate
 
@@ -33,6 +33,7 @@ _LEADS = 5
 def demo(folder: Path, steps: int) -> Path:
     """Returns the report's path. Run again, it resumes."""
     experiment, data = folder / "experiment.toml", folder / "ocean.zarr"
+    check_writable(experiment)
     if not experiment.is_file() and not is_occupied(folder):
         write_text(experiment, _EXPERIMENT + f"steps = {steps}\n")
     if not experiment.is_file() or not experiment.read_bytes().startswith(_HEADING.encode()):

@@ -10,7 +10,6 @@ import pandas as pd
 from graphcast_ocean.console import log
 from graphcast_ocean.data.opening import Data
 from graphcast_ocean.data.split import Period
-from graphcast_ocean.errors import UserError
 from graphcast_ocean.evaluation.cases import MODEL
 from graphcast_ocean.evaluation.extremes import DEFAULT_TAIL
 from graphcast_ocean.evaluation.locations import path_of
@@ -18,10 +17,10 @@ from graphcast_ocean.evaluation.oceanbench.diagnostics import diagnostics_for
 from graphcast_ocean.evaluation.regions import parse_regions
 from graphcast_ocean.evaluation.subjects import cases_of, named
 from graphcast_ocean.evaluation.verification import verify
+from graphcast_ocean.files import check_writable
 from graphcast_ocean.report.page import write_report
 from graphcast_ocean.report.sections import Section
 from graphcast_ocean.report.verdict import verdict
-from graphcast_ocean.settings import is_url
 
 if TYPE_CHECKING:
     from graphcast_ocean.evaluation.subjects import Subjects
@@ -51,16 +50,15 @@ def evaluate(
     With `members`, and optionally `seed`, `perturbation` and `perturbation_scale`, every run is an ensemble.
     Daily ocean forecasts also get oceanbench.csv, unless `oceanbench` is false.
     """
-    if is_url(str(out)):
-        raise UserError(f"The report is written to a folder on disk, not to {out}.")
-    if blocking := [place for place in (Path(out), *Path(out).parents) if place.is_file()]:
-        raise UserError(f"{blocking[0]} is a file; the report needs a folder.")
+    check_writable(Path(out, "report.html"))
     subjects, boxes = named(subject), parse_regions(regions)
     cases = cases_of(subjects, data, steps, period, every, parent, trust_code, **ensemble)
     verification = verify(cases, boxes, diagnostics_for(cases) if oceanbench else None, tail=tail)
     sections = [Section(verification, sums) for sums in verification.variables]
     title = (path_of(subjects[MODEL]) or Path("Forecast")).name if list(subjects) == [MODEL] else ", ".join(subjects)
     write_report(sections, title, Path(out))
+    for note in verification.diagnostics.notes() if verification.diagnostics else ():
+        log.warning(note)
     for section in sections:
         log.info(f"{section.variable.name}: {verdict(section)}")
     return verification.scores

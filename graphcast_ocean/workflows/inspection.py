@@ -4,35 +4,32 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
-import tomli_w
 import xarray as xr
 
 from graphcast_ocean.data import conventions
-from graphcast_ocean.data.channels import ROLES
 from graphcast_ocean.data.field import ONLY, Archive, Field
 from graphcast_ocean.data.merging import shared_timeline
 from graphcast_ocean.data.opening import open_archive
 from graphcast_ocean.data.sources import DataSettings
-from graphcast_ocean.data.split import SplitSettings, resolve_split
 from graphcast_ocean.data.timeline import Timeline
-from graphcast_ocean.errors import UserError
 from graphcast_ocean.evaluation.locations import names_a_run
-from graphcast_ocean.mesh.importing import read_mesh
+from graphcast_ocean.mesh.ugrid import topology_of
 from graphcast_ocean.model.buckets import local_run
-from graphcast_ocean.model.run import Run, load_weights
-from graphcast_ocean.training.metrics import read_metrics
-from graphcast_ocean.workflows.mesh_facts import mesh_facts
 
 # Counting wet cells reads a frame of each variable, which is too slow for a whole reanalysis.
 _MOST_VALUES_READ = 2e8
-_STATIC = {"deptho", "glorys_deptho", "geopotential_at_surface", "land_sea_mask", "lsm"}
 
 
 def describe(data: DataSettings) -> str:
     if data.endpoint is None and names_a_run(data.path[0]):
-        return _describe_run(local_run(data.path[0]))
+        from graphcast_ocean.workflows.run_facts import run_facts
+
+        return _lines(run_facts(local_run(data.path[0])))
     path = Path(data.path[0])
     if path.suffix.lower() == ".msh" or (path.is_file() and _is_mesh(path)):
+        from graphcast_ocean.mesh.importing import read_mesh
+        from graphcast_ocean.workflows.mesh_facts import mesh_facts
+
         return _lines(mesh_facts(read_mesh(path)))
     return _describe_archive(open_archive(data))
 
@@ -40,7 +37,7 @@ def describe(data: DataSettings) -> str:
 def _is_mesh(path: Path) -> bool:
     try:
         with xr.open_dataset(path, engine="netcdf4", decode_cf=False) as dataset:
-            return any(array.attrs.get("cf_role") == "mesh_topology" for array in dataset.values())
+            return topology_of(dataset) is not None
     except OSError:
         return False
 
@@ -108,67 +105,3 @@ def _variable_row(field: Field, counted: bool) -> list[str]:
         mask,
         ", ".join(name for name, applies in readings.items() if applies(field.name, field.attrs)),
     ]
-
-
-def _describe_run(folder: Path) -> str:
-    run, metrics = Run.load(folder), read_metrics(folder)
-    manifest, channels, resolved = run.manifest, run.channels, run.manifest.training.get("resolved", {})
-    facts: dict[str, object] = {role.capitalize(): ", ".join(v.name for v in channels.of(role)) for role in ROLES}
-    try:
-        weights = f"{sum(weight.size for weight in load_weights(folder).values()):,} parameters"
-    except UserError as error:
-        weights = str(error)
-    best = min(
-        (line for line in metrics if "validation_loss" in line),
-        key=lambda line: line["validation_loss"],
-        default=None,
-    )
-    facts |= {
-        "Levels": max((v.vertical for v in channels.variables if v.vertical), key=len, default=None),
-        "Step": f"{channels.step}, from {channels.history} frames",
-        "Grid": f"{run.domain.points.grid}; {len(run.domain.points):,} wet"
-        if run.domain
-        else f"global, {f'{manifest.resolution:g}°' if manifest.resolution else 'any spacing'}",
-        "Network": f"{manifest.network}; {weights}",
-        "Split": "; ".join(
-            f"{name} {' to '.join(period)}" for name, period in resolved.get("split", {}).items() if period
-        ),
-        "Trained": resolved and f"{metrics[-1]['step'] if metrics else 0:,} of {resolved['training']['steps']:,} steps",
-        "Best": best and f"validation loss {best['validation_loss']:.4g} at step {best['step']:,}",
-        **{name.capitalize(): text for name, text in manifest.credits.items()},
-    }
-    if run.mesh is None:
-        return _lines(facts)
-    return f"{_lines(facts)}\n{_lines(mesh_facts(run.mesh, run.domain.points if run.domain else None))}"
-
-
-def starting_experiment(data: DataSettings) -> str:
-    """In an ocean data set, the sea's variables are predicted and the others force them."""
-    archive = open_archive(data)
-    usable = [f for f in archive.fields.values() if f.name in _STATIC or ("mask" not in f.name and f.dtype.kind != "b")]
-    series = [field for field in usable if field.timeline and field.name not in _STATIC]
-    timeline = shared_timeline(series)
-    if timeline is None or len(timeline) < 3:
-        raise UserError(f"Training needs at least 3 frames, but {archive.name} has {len(timeline or ())}.")
-    marine = [f for f in series if conventions.is_marine(f.name, f.attrs) and not conventions.is_wave(f.name, f.attrs)]
-    is_ocean = bool(marine) and not any(f.levels and f.levels.kind == "pressure" for f in series)
-    state = (
-        marine
-        if is_ocean
-        else [f for f in series if f not in marine and f.name not in ("sst", "sea_surface_temperature")] or series
-    )
-    task = {
-        "state": [field.name for field in state],
-        "forcing": [field.name for field in series if is_ocean and field not in state],
-        "static": [field.name for field in usable if field not in series],
-        "history": 2,
-    }
-    source = data.model_dump(mode="json", exclude_defaults=True)
-    split = resolve_split(SplitSettings(), timeline, 2).model_dump(exclude_none=True)
-    return tomli_w.dumps(
-        {
-            "data": source | {"path": source["path"][0] if len(data.path) == 1 else source["path"]},
-            "task": task,
-            "split": split,
-        }
-    )

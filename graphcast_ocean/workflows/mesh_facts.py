@@ -1,4 +1,4 @@
-"""What `inspect` and `mesh` say about a mesh."""
+"""What `inspect` says about a mesh."""
 
 import numpy as np
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphcast_ocean.data.conventions import is_marine, is_sea_ice
 from graphcast_ocean.errors import UserError
+from graphcast_ocean.files import check_writable
 from graphcast_ocean.geometry.grid import Points
 from graphcast_ocean.mesh.exporting import is_own_file, save_geopackage, save_msh
 from graphcast_ocean.mesh.extras import optional
@@ -97,8 +98,9 @@ def _check_targets(outputs: list[Path], picture: Path | None, settings: MeshSett
     """Before the work, which may take minutes."""
     if picture and picture.suffix.lower() not in _PICTURES:
         raise UserError(f"--plot {picture} must end in one of {', '.join(_PICTURES)}.")
-    for path in [*outputs, *[picture] * bool(picture)]:
-        if path and path.is_dir():
+    for path in filter(None, [*outputs, picture]):
+        check_writable(path)
+        if path.is_dir():
             raise UserError(f"{path} is a folder. Name a file.")
     for path in outputs:
         if path.suffix not in _WRITERS:

@@ -16,7 +16,7 @@ from graphcast_ocean.model.rollout import advance, prepare
 from graphcast_ocean.parallel.compilation import use_compilation_cache
 from graphcast_ocean.parallel.costs import compiled_bytes, product_flops
 from graphcast_ocean.parallel.hardware import GIB, Hardware, simulated_devices
-from graphcast_ocean.parallel.layout import WHOLE
+from graphcast_ocean.parallel.layout import BY_SAMPLE, WHOLE
 from graphcast_ocean.parallel.policy import POLICIES, ComputeSettings
 from graphcast_ocean.training.experiment import Experiment, as_experiment
 from graphcast_ocean.training.origins import Foreign, new_run
@@ -78,8 +78,9 @@ def plan(
     devices: int | None = None,
     memory_gib: float | None = None,
 ) -> Plan:
-    """For the devices here, or for so many `devices`. With `memory_gib` they are accelerators of that size.
+    """An experiment's parameters, FLOPs and memory, as an object that prints as a table.
 
+    It is for the devices here, or for so many `devices`. With `memory_gib` they are accelerators of that size.
     It reads the data's grid and masks, but gathers no statistics and writes no run.
     """
     requested, foreign = Foreign().named_in(as_experiment(experiment, overrides))
@@ -88,6 +89,8 @@ def plan(
     run, problem = new_run(requested, hardware, foreign)
     domain, settings, training = problem.record.domain, problem.experiment.compute, problem.experiment.training
     sizer = Sizer(run, domain, edges_of(run, domain), training, hardware, foreign.loss)
+    sizer = sizer if devices else sizer.shared_out(settings)
+    hardware = sizer.hardware
     costs = [sizer.search(settings.replace(policy=name)) for name in tracked(POLICIES, len(POLICIES), "Compiling")]
     try:
         chosen = sizer.choose(settings).arrangement
@@ -143,5 +146,7 @@ def _forecast_cost(sizer: Sizer, settings: ComputeSettings) -> tuple[float, floa
     window, drivers, _ = sizer.portion(batch, 1).batch
     drivers = jax.eval_shape(lambda times: jax.tree.map(lambda array: array[:, 0], times), drivers)
     frames = layout.abstract((window, drivers), (WINDOW_SPECS, driver_specs(0)))
-    traced = advance.trace(*model, prepare.eval_shape(*model), *frames)
+    size = run.manifest.network.noise
+    noise = layout.abstract(jax.ShapeDtypeStruct((batch, size), "float32"), BY_SAMPLE) if size else None
+    traced = advance.trace(*model, prepare.eval_shape(*model), *frames, noise)
     return sum(compiled_bytes(traced.lower().compile())) / GIB, product_flops(traced.jaxpr.jaxpr) / 1e12

@@ -23,7 +23,7 @@ from graphcast_ocean.data.statistics import cached_statistics
 from graphcast_ocean.data.stores import digest
 from graphcast_ocean.data.timeline import Ticks
 from graphcast_ocean.errors import UserError
-from graphcast_ocean.files import is_occupied, write_text
+from graphcast_ocean.files import check_writable, is_occupied, write_text
 from graphcast_ocean.training.experiment import Experiment, as_experiment
 from graphcast_ocean.training.origins import problem_of
 from graphcast_ocean.training.problem import Problem, define_problem
@@ -36,7 +36,9 @@ def prepare(
 ) -> Path:
     """Writes the store `out`, or finishes it. Returns the experiment file in it, which trains from the store."""
     requested, store = as_experiment(experiment, overrides), Path(out).resolve()
+    check_writable(out)
     problem = problem_of(requested)
+    problem.starts("train", 1)
     record, scheduler = problem.record, requested.loader.scheduler
     variables = [
         v
@@ -101,7 +103,7 @@ def _ticks_to_store(problem: Problem, fields: Iterable[Field]) -> Ticks:
 def _begin(store: Path, problem: Problem, fields: dict[str, Field], ticks: Ticks) -> None:
     record, archive, points = problem.record, problem.record.archive, problem.record.domain.points
     identity = digest(
-        archive.identity,
+        archive.identity and archive.identity(),
         ticks,
         points.wet,
         [(name, field.levels and field.levels.values.tolist()) for name, field in fields.items()],
@@ -116,6 +118,7 @@ def _begin(store: Path, problem: Problem, fields: dict[str, Field], ticks: Ticks
     about = {
         "identity": identity,
         "made_from": [source.path for source in problem.experiment.data.sources],
+        "conversions": problem.experiment.data.conversions or dict(archive.conversions),
         "attrs": dict(archive.attrs),
         "axes": dict(archive.axes),
         "lat": archive.lat[np.sort(rows)],

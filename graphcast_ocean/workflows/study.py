@@ -15,7 +15,7 @@ import pandas as pd
 from graphcast_ocean.console import log
 from graphcast_ocean.data.stores import digest
 from graphcast_ocean.errors import UserError
-from graphcast_ocean.files import is_occupied, write_text
+from graphcast_ocean.files import check_writable, is_occupied, write_text
 from graphcast_ocean.report.effects import effects_of, write_effects
 from graphcast_ocean.workflows.study_file import BASE, Study, Trial
 
@@ -40,6 +40,7 @@ def study(
     settings, out = Study.read(file), Path(out)
     settings.check_choices(only)
     trials = settings.trials(Path(file).parent, overrides)
+    check_writable(out / _MARK)
     if is_occupied(out) and not (out / _MARK).exists():
         raise UserError(f"{out} exists and is not a study's folder. Choose another --out.")
     write_text(out / _MARK, "")

@@ -19,7 +19,7 @@ Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,5
 
 class Variant(Settings):
     set: Names
-    """As for `--set`, on top of the study's own."""
+    """As for `--set`, on top of the study's own. Given alone, it needs no table."""
     seeds: Seeds | None = None
     """In place of the study's."""
 

@@ -149,3 +149,23 @@ def test_a_store_of_groups_is_merged_and_may_drop_repeated_times(tmp_path):
     (tmp_path / "a.zarr/sst/sst/0.0.0").unlink()
     with pytest.raises(gco.UserError, match=r"chunk sst/sst/0.0.0 is absent"):
         gco.open_dataset(tmp_path / "a.zarr", drop_duplicates=True).load()
+
+
+def test_units_may_be_a_number(tmp_path):
+    for day in range(2):
+        series(2, units=1).isel(time=[day]).to_netcdf(tmp_path / f"{day}.nc")
+    assert gco.open_dataset(tmp_path).sizes["time"] == 2
+
+
+def test_sea_ice_does_not_take_its_coast_from_waves(tmp_path):
+    data = series(2, "siconc")
+    data.assign(swh=data.siconc.where(data.lat < 0)).to_netcdf(tmp_path / "a.nc")
+    assert gco.open_dataset(tmp_path).siconc.notnull().all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"), [({"path": "s3://bucket/*.nc"}, "cannot hold"), ({"step": "2d"}, "task.step")]
+)
+def test_settings_that_cannot_work_are_refused_before_any_read(settings, message):
+    with pytest.raises(gco.UserError, match=message):
+        gco.open_dataset({"path": "absent.nc"} | settings)

@@ -125,3 +125,13 @@ def test_the_table_of_a_forecast_with_known_errors(messages):
 def test_what_oceanbench_does_not_score_is_refused(data):
     with pytest.raises(gco.UserError, match="daily steps of thetao"):
         score_oceanbench(forecast_of(data, [1], 2), data)
+
+
+def test_a_fill_value_counts_as_missing():
+    data = series(6, "zos", units="m")
+    filled, missing = (
+        score_oceanbench(forecast_of(data, [0, 1], 2, lambda own, v=value: (own + 1).where(own.lon > 0, v)), data)
+        for value in (9.97e36, np.nan)
+    )
+    pd.testing.assert_frame_equal(filled, missing)
+    np.testing.assert_allclose(filled.query("variable == 'zos' and metric == 'rmsd'").value, 1, rtol=1e-5)

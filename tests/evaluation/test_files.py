@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import graphcast_ocean as gco
 from graphcast_ocean.evaluation.contender import OCEAN_NAMES
+from graphcast_ocean.evaluation.truth import Recent
 from tests.evaluation.cases import forecast_of, noisy, table
 from tests.helpers import START, series
 
@@ -188,3 +190,20 @@ def test_a_run_is_scored_on_its_validation_period(ocean_model, ocean):
     forecast = ocean_model.forecast(ocean, ["1993-02-18", "1993-02-20"], 2)
     found = gco.score(ocean_model, steps=2, period="validation", every=2)
     pd.testing.assert_frame_equal(found, gco.score(forecast, ocean), rtol=1e-4, atol=1e-5)
+
+
+def test_leads_from_zero_take_their_step_from_the_valid_times():
+    data = series(pd.date_range("2000-01-01", periods=12, freq="6h"))
+    forecast = forecast_of(data[["sst"]].isel(time=slice(None, None, 2)), [0, 1], 2)
+    start = data.isel(time=[0, 2]).rename(time="init_time").expand_dims(lead=[0], axis=1)
+    start = start.assign_coords(valid_time=start.init_time.expand_dims(lead=[0], axis=1))
+    scores = gco.score(xr.concat([start, forecast], "lead"), data, tail=0)
+    np.testing.assert_array_equal(scores.query("system == 'model' and metric == 'rmse'").value, [0, 0])
+
+
+def test_each_true_frame_is_read_once_and_then_let_go():
+    wanted, read = np.arange(20)[:, None] + np.arange(5), []
+    recent = Recent(lambda ticks: read.extend(ticks) or list(-ticks), wanted, 1)
+    for tick in wanted.ravel():
+        assert recent(np.array([tick])) == [-tick] and len(recent._held) < 5
+    assert read == list(range(24))

@@ -188,3 +188,18 @@ def test_a_model_trains_and_forecasts_without_gmsh_on_a_saved_import_of_another_
     model = gco.train(ocean_experiment(ocean_store, mesh=saved), tmp_path / "run")
     assert load_mesh(tmp_path / "run" / "mesh.nc").kind == "imported"
     assert (model.forecast(ocean, START, 1).zos.notnull() == ocean.zos[0].notnull()).all()
+
+
+def test_a_harbour_with_depths_far_from_its_planes_origin_is_no_sphere(tmp_path):
+    nodes = "3\n1 500000 5000000 -5\n2 501000 5000000 -9\n3 500000 5001000 -7"
+    text = f"$MeshFormat\n2.2 0 8\n$EndMeshFormat\n$Nodes\n{nodes}\n$EndNodes\n"
+    (tmp_path / "harbour.msh").write_text(text + "$Elements\n1\n1 2 2 0 1 1 2 3\n$EndElements\n")
+    with pytest.raises(gco.UserError, match=r"Set mesh\.crs"):
+        read_mesh(tmp_path / "harbour.msh")
+
+
+@pytest.mark.parametrize("cut", [lambda own: own.isel(node=slice(9)), lambda own: own.drop_vars("mask_lat")])
+def test_a_mesh_that_lacks_a_part_is_refused(folder, tmp_path, cut):
+    cut(xr.load_dataset(folder / "m.nc")).to_netcdf(tmp_path / "cut.nc")
+    with pytest.raises(gco.UserError, match="damaged"):
+        read_mesh(tmp_path / "cut.nc")

@@ -8,9 +8,10 @@ import rasterio
 import shapely
 import xarray as xr
 
-from graphcast_ocean import UserError
+from graphcast_ocean import UserError, make_mesh
 from graphcast_ocean.data.sources import Region
 from graphcast_ocean.mesh.coast import find_water
+from graphcast_ocean.mesh.maps import is_marked
 from graphcast_ocean.mesh.parts import CoastFile
 from tests.mesh import oracles
 from tests.mesh.seas import build, world
@@ -153,3 +154,24 @@ def test_fine_polygons_are_meshed_with_their_islands(real_data):
     mesh = build(size=6, coast=coast, region={"lat": [35.5, 36.5], "lon": [13.7, 15]})
     assert oracles.is_well_shaped(mesh) and oracles.node_at(mesh, (35.88, 14.44))[1] > 3
     assert len(mesh) - len(mesh.sides) + len(mesh.faces) <= 0
+
+
+@pytest.mark.parametrize(
+    ("values", "marked"),
+    [
+        ([0, 255, np.nan], [False, True, False]),
+        ([0.2, 1.001, np.nan], [False, True, False]),
+        ([-1.8, 0.3, 4], [True, True, True]),
+        ([-1.8, 0, np.nan], [True, True, False]),
+    ],
+)
+def test_a_mask_is_told_from_a_field_by_its_values(values, marked):
+    np.testing.assert_array_equal(is_marked(np.array(values)), marked)
+
+
+def test_depths_must_cover_the_water(tmp_path):
+    depths = xr.DataArray(np.ones((9, 9)), {"lat": np.linspace(-25, -20, 9), "lon": np.linspace(170, 175, 9)})
+    depths.to_dataset(name="depth").to_netcdf(tmp_path / "depth.nc")
+    field = {"criterion": "depth", "between": [0, 9], "sizes": [100, 200]}
+    with pytest.raises(UserError, match=r"leaves out 9\d% of the water"):
+        make_mesh({"region": FIJI, "fields": [field], "bathymetry": {"file": tmp_path / "depth.nc", "holds": "depth"}})

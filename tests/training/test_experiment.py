@@ -58,3 +58,11 @@ def test_open_periods_follow_the_given_ones_and_never_overlap():
     assert (found.train, found.validation) == (("2000-01-01", "2000-10-28"), ("2000-10-29", "2000-11-30"))
     with pytest.raises(UserError, match="overlap, from 2000-10-01"):
         resolve_split(SplitSettings(train=("2000-01", "2000-10"), test=("2000-10", "2001")), timeline, 2)
+
+
+@pytest.mark.parametrize("given", ["train", "validation", "test"])
+def test_no_frame_falls_between_the_periods(given):
+    timeline = Timeline.of(series(366).time.values)
+    month = {"train": "2000-01", "validation": "2000-11", "test": "2000-12"}[given]
+    found = resolve_split(SplitSettings.parse({given: [month, month]}), timeline, 2)
+    assert (sum(timeline.within(*period).astype(int) for period in found.periods().values()) == 1).all()

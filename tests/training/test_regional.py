@@ -56,3 +56,8 @@ def test_the_rim_is_left_out_of_loss_and_scores(model, path):
     spoilt = forecast.assign(adt=forecast.adt + xr.DataArray(rim_of(model), dims=("lat", "lon")))
     np.testing.assert_array_equal(gco.score(spoilt, data).value, gco.score(forecast, data).value)
     assert model.run.domain.scored_mask(model.run.channels).sum() == len(model.run.domain.points) - rim_of(model).sum()
+
+
+def test_a_parent_in_another_calendar_is_refused(model, path):
+    with pytest.raises(gco.UserError, match="noleap calendar"):
+        model.forecast(path, START, 1, parent=xr.load_dataset(path).convert_calendar("noleap"))

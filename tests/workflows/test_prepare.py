@@ -72,3 +72,16 @@ def test_other_folders_and_newer_stores_are_refused(store, ocean_store, tmp_path
         gco.open_dataset(newer.parent)
     with pytest.raises(gco.UserError, match="not a prepared store"):
         gco.prepare(ocean_experiment(ocean_store), tmp_path)
+
+
+@pytest.mark.parametrize("part", ["prepared.json", "axes/wet/zarr.json", "fields/1/zarr.json", "fields/2/c/1/0/0"])
+def test_a_store_that_was_not_copied_whole_is_refused(store, tmp_path, part):
+    path = shutil.copytree(store, tmp_path / "copy") / part
+    path.write_text("{") if path.suffix else path.unlink()
+    with pytest.raises(gco.UserError, match=r"damaged|lacks a part"):
+        gco.open_dataset(tmp_path / "copy")
+
+
+def test_a_conversion_is_not_dropped_in_silence(store):
+    with pytest.raises(gco.UserError, match="not made with this offset"):
+        gco.open_dataset(store, offset={"thetao": 273.15})

@@ -16,11 +16,12 @@ from graphcast_ocean.data.field import ONLY, Maps
 from graphcast_ocean.data.task import TaskSettings, variable_of
 from graphcast_ocean.data.timeline import DAY, Step, Ticks
 from graphcast_ocean.evaluation.cases import Cases, spoken, true_field
-from graphcast_ocean.evaluation.contender import OCEAN_NAMES, Block, ocean_name, read_maps
+from graphcast_ocean.evaluation.contender import LARGEST_VALUE, OCEAN_NAMES, Block, ocean_name, read_maps
 from graphcast_ocean.evaluation.ensembles import ensemble_mean
 from graphcast_ocean.evaluation.oceanbench.geostrophy import Geostrophy
 from graphcast_ocean.evaluation.oceanbench.mixed_layer import DEEPEST, MixedLayer
 from graphcast_ocean.evaluation.oceanbench.particles import Particles, Positions, separation_km
+from graphcast_ocean.evaluation.regions import whole_region
 from graphcast_ocean.evaluation.scores import COLUMNS
 from graphcast_ocean.evaluation.truth import Recent
 from graphcast_ocean.model.submission import SCORED_DEPTHS, VARIABLES
@@ -42,7 +43,7 @@ def diagnostics_for(cases: Cases) -> "Diagnostics | None":
             if not (short and field) or (variable.levels and variable.level_kind != "depth"):
                 continue
             given = (variable.attrs | field.attrs).get("units")
-            if units_differ(given and str(given), VARIABLES[short][1]):
+            if units_differ(given, VARIABLES[short][1]):
                 cases.notes.append(
                     f'OceanBench\'s scores leave out "{variable.name}", which is not in {VARIABLES[short][1]}.'
                 )
@@ -62,7 +63,8 @@ class Diagnostics:
         self.cases, self.systems, self.truth = cases, systems, truth
         self._geostrophy, self._particles = Geostrophy(cases.grid), Particles(cases.grid)
         self._mixed_layer = cache(lambda depths: MixedLayer(cases.grid, np.array(depths)))
-        self._true_frames = Recent(self._read_truth)
+        frame_bytes = 4 * len(truth) * len(SCORED_DEPTHS) * int(np.prod(cases.grid.shape))
+        self._true_frames = Recent(self._read_truth, cases.valid_ticks, frame_bytes)
         self._released: dict[str, Positions] = {}
         self._afloat: dict[tuple[str, int], tuple[int, list[Positions], list[Array]]] = {}
         """By system and start: the lead, and the forecast's and the truth's particles and currents then."""
@@ -111,7 +113,8 @@ class Diagnostics:
             nearest = nearest_levels(variables[short])
             levels = sorted({*nearest, *(column if short in ("thetao", "so") else ())})
             wanted = variables[short].replace(levels=tuple(levels))
-            maps[short] = ensemble_mean(wanted, [block(wanted) for block in members])
+            mean = ensemble_mean(wanted, [block(wanted) for block in members])
+            maps[short] = np.where(np.abs(mean) < LARGEST_VALUE, mean, np.nan)
             picks[short] = np.searchsorted(levels, nearest) if levels else ONLY
         for start in starts:
             frame = {short: values[start, picks[short]] for short, values in maps.items()}
@@ -147,7 +150,7 @@ class Diagnostics:
 
     def table(self) -> pd.DataFrame:
         """Each score is averaged over starts. `level` is OceanBench's depth, whichever level is nearest to it."""
-        region = "global" if self.cases.grid.is_periodic else "domain"
+        region = whole_region(self.cases.grid)
         rows = [
             (system, quantity, level, region, lead, metric, total / count)
             for (system, quantity, metric, lead), sums in self._sums.items()
@@ -170,6 +173,11 @@ class Diagnostics:
             f"OceanBench takes the nearest level, which in {' and '.join(sides)} is {swapped}."
             for swapped, sides in sides_by_swaps.items()
             if swapped
+        ]
+        notes += [
+            f"OceanBench's scores of {spoken(name)} include its rim, which it is given and does not predict."
+            for name in self.systems
+            if self.cases.systems[name].boundary
         ]
         table = self.table()
         holes = table[(table.metric == "missing_fraction") & (table.value > 1e-9)].groupby("system").value.max()
