@@ -55,9 +55,7 @@ def offload(small: bool) -> bool:
     (found, less), (expected, more) = (
         gradient(case, precision="float32", policy=name, chunk_edges=16384) for name in ("offload", "recompute")
     )
-    print(
-        f"Offloading changes the gradient by {error(found, expected):.1e}, in {less / more:.0%} of the memory."
-    )
+    print(f"Offloading changes the gradient by {error(found, expected):.1e}, in {less / more:.0%} of the memory.")
     return error(found, expected) < ROUNDING_ERROR and (less < more or not one_device().accelerated)
 
 

@@ -1,5 +1,6 @@
 """The `graphcast-ocean` command. Each subcommand imports what it needs only when it runs."""
 
+import gc
 import sys
 
 import typer
@@ -30,8 +31,12 @@ for command in (
 
 
 def main() -> None:
+    # Importing and tracing make millions of objects that last, which the collector would search again and again.
+    gc.set_threshold(50_000)
     try:
         app(prog_name="graphcast-ocean")
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorstore
 import zarr
 from jaxtyping import Float
 from zarr.codecs import BloscCodec
@@ -126,6 +125,9 @@ def _archive(path: Path, description: dict[str, Any]) -> Archive:
 def _open_field(
     path: Path, number: int, name: str, about: dict[str, Any], points: Points, timeline: Timeline | None
 ) -> Field:
+    # Here, because importing it takes as long as opening any other data.
+    import tensorstore
+
     # Unlike zarr-python, TensorStore decodes on every core and straight into the batch.
     location = {"driver": "file", "path": str(path.resolve() / "fields" / str(number))}
     array = tensorstore.open({"driver": "zarr3", "kvstore": location}, read=True).result()
@@ -158,5 +160,7 @@ def _open_field(
 
 
 def _read_into(array: Any, frames: Index, levels: Index, out: Float[np.ndarray, "time level point"]) -> None:
+    import tensorstore
+
     destination = tensorstore.array(out[: len(frames)], copy=False, write=True)
     destination.write(array.oindex[as_slice(frames), as_slice(levels)].translate_to[0]).result()

@@ -14,6 +14,7 @@ from graphcast_ocean.data.record import Record
 from graphcast_ocean.data.task import TaskSettings
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.graph.edges import EdgeRules
+from graphcast_ocean.mesh.cache import cached_mesh
 from graphcast_ocean.mesh.mesh import chords
 from graphcast_ocean.mesh.recipe import MeshSettings
 from graphcast_ocean.model.assembly import architecture_of, domain_for, open_for, suits_checkpoint
@@ -125,7 +126,7 @@ def _transferred(parent: Run, stored: Experiment, problem: Problem, same_mesh: b
     points, rules = domain.points, parent.manifest.edges
     if experiment.network.has_mesh and not (same_mesh and parent.domain and parent.domain.points.equals(points)):
         recipe = _mesh_recipe(parent, stored, experiment, points.grid.spacing).resolved(points)
-        mesh = recipe.build(points)
+        mesh = cached_mesh(recipe, points)
         # On a mesh of the same fineness an edge must look as it did, even if the longest one has gone.
         is_alike = not recipe.file and recipe.replace(masked=True) == stored.mesh.replace(masked=True)
         if parent.mesh:

@@ -8,6 +8,7 @@ from graphcast_ocean.data.record import Record
 from graphcast_ocean.data.stores import digest
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.graph.edges import EdgeRules
+from graphcast_ocean.mesh.cache import cached_mesh
 from graphcast_ocean.model.assembly import open_for, workload_of
 from graphcast_ocean.model.run import Manifest, Run
 from graphcast_ocean.parallel.hardware import Hardware
@@ -110,7 +111,7 @@ def _from_nothing(requested: Experiment, hardware: Hardware, foreign: Code | Non
     problem.starts("train", 1)
     network = requested.network.resolved(points, hardware.accelerated, requested.training.loss == "crps")
     recipe = requested.mesh.resolved(points) if network.has_mesh else requested.mesh
-    mesh = recipe.build(points) if network.has_mesh else None
+    mesh = cached_mesh(recipe, points) if network.has_mesh else None
     manifest = Manifest(channels=record.channels, edges=EdgeRules(), network=network)
     problem = replace(problem, experiment=problem.experiment.replace(mesh=recipe, network=network))
     return Run(manifest, problem.blank_statistics(), mesh, record.domain, foreign), problem

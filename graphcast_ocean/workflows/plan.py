@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +26,8 @@ from graphcast_ocean.training.sizing import Cost, Sizer
 
 _MOST_DEVICES = 1024
 _FORECAST_STEPS = 10
+# Tracing holds the interpreter, so more would only wait.
+_COMPILED_AT_ONCE = 2
 _HEADINGS = {
     "layout": "layout",
     "portions": "portions",
@@ -91,7 +94,9 @@ def plan(
     sizer = Sizer(run, domain, edges_of(run, domain), training, hardware, foreign.loss)
     sizer = sizer if devices else sizer.shared_out(settings)
     hardware = sizer.hardware
-    costs = [sizer.search(settings.replace(policy=name)) for name in tracked(POLICIES, len(POLICIES), "Compiling")]
+    with ThreadPoolExecutor(_COMPILED_AT_ONCE) as pool:
+        found = pool.map(sizer.search, [settings.replace(policy=name) for name in POLICIES])
+        costs = list(tracked(found, len(POLICIES), "Compiling"))
     try:
         chosen = sizer.choose(settings).arrangement
         verdict = "train would take " + ", ".join(f"compute.{k} = {v}" for k, v in chosen.settings().items()) + "."

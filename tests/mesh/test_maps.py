@@ -10,9 +10,11 @@ import xarray as xr
 
 from graphcast_ocean import UserError, make_mesh
 from graphcast_ocean.data.sources import Region
+from graphcast_ocean.mesh.cache import cached_mesh
 from graphcast_ocean.mesh.coast import find_water
 from graphcast_ocean.mesh.maps import is_marked
 from graphcast_ocean.mesh.parts import CoastFile
+from graphcast_ocean.mesh.recipe import MeshSettings
 from tests.mesh import oracles
 from tests.mesh.seas import build, world
 
@@ -175,3 +177,16 @@ def test_depths_must_cover_the_water(tmp_path):
     field = {"criterion": "depth", "between": [0, 9], "sizes": [100, 200]}
     with pytest.raises(UserError, match=r"leaves out 9\d% of the water"):
         make_mesh({"region": FIJI, "fields": [field], "bathymetry": {"file": tmp_path / "depth.nc", "holds": "depth"}})
+
+
+def test_a_mesh_is_made_again_only_if_its_coast_has_changed(tmp_path, monkeypatch):
+    file = write_shapes(tmp_path / "land.shp", [ISLAND])
+    recipe = MeshSettings.parse({"size": 150, "coast": {"file": file, "holds": "land"}})
+    points, built, build = water_of(file, size=150), [], MeshSettings.build
+    monkeypatch.setattr(MeshSettings, "build", lambda *given: built.append(1) or build(*given))
+    first, second = cached_mesh(recipe, points), cached_mesh(recipe, points)
+    assert len(built) == 1
+    np.testing.assert_array_equal(first.vectors[first.edges], second.vectors[second.edges])
+    file.with_suffix(".prj").touch()
+    cached_mesh(recipe, points)
+    assert len(built) == 2

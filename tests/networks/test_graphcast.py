@@ -13,6 +13,7 @@ from graphcast_ocean.graph.graph import build_graph
 from graphcast_ocean.graph.tables import PADDING, row_table
 from graphcast_ocean.mesh.icosahedral import icosahedral_mesh
 from graphcast_ocean.networks.architecture import Architecture
+from graphcast_ocean.networks.blocks import product
 from graphcast_ocean.networks.interface import Geometry
 from graphcast_ocean.networks.messages import collect, spread
 from graphcast_ocean.networks.settings import NetworkSettings
@@ -123,3 +124,12 @@ def test_tables_sum_by_owner_whatever_the_degrees(count, items, seed):
     matrix, table = (owners == np.arange(count)[:, None]).astype("f4"), row_table(owners, count)
     np.testing.assert_array_equal(total := jax.jit(collect)(values, table), matrix @ values)
     np.testing.assert_array_equal(jax.jit(spread)(total, table), matrix.T @ total)
+
+
+def test_a_wide_product_has_the_gradients_of_a_plain_one():
+    x, kernel = (np.random.default_rng(0).normal(size=shape).astype("f4") for shape in ((5, 3, 7), (7, 256)))
+    found, expected = (
+        jax.jit(jax.grad(lambda x, w, f=times: jnp.sin(f(x, w)).sum(), (0, 1)))(x, kernel)
+        for times in (product, jnp.matmul)
+    )
+    chex.assert_trees_all_close(found, expected, atol=1e-4)

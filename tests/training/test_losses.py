@@ -56,3 +56,15 @@ def test_crps_is_its_double_sum(members, truth):
     pairs = sum(abs(a - b) for a in members for b in members) / (2 * 3 * 2)
     expected = (np.abs(np.array(members) - truth).mean() - pairs) / 2
     assert losses.crps(comparison([[m] for m in members], [truth]))[0, 0] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_deterministic_stage_takes_the_absolute_error_without_noise(ocean_store):
+    stages = [{"steps": 1, "deterministic": True}, {"steps": 1}]
+    setup = Setup(ocean_experiment(ocean_store, training={"loss": "crps", "stages": stages, "steps": 2}))
+    weights, batch, objective = setup.random_weights(), setup.batch(), setup.objective()
+    deaf = {name: 0 * weight if "noise" in name else weight for name, weight in weights.items()}
+    expected = mean_loss(setup.run, deaf, objective.with_recipe(loss=l1), batch)
+    found = mean_loss(setup.run, weights, objective.for_stage(setup.training.stages[0]), batch)
+    assert found == pytest.approx(expected, rel=1e-5)
+    with pytest.raises(gco.UserError, match="a last stage without it"):
+        Setup(ocean_experiment(ocean_store, training={"loss": "crps", "stages": stages[::-1]}))
