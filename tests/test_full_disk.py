@@ -1,23 +1,21 @@
 """A limit on the size of files stands in for a full disk: the system refuses a write part of the way through."""
 
-import resource
 import shutil
 import subprocess
+import sys
 
 import pytest
 
 import graphcast_ocean as gco
 from graphcast_ocean.files import written_whole
-from tests.helpers import COMMAND, START, assert_same_weights, ocean_experiment
+from tests.helpers import START, assert_same_weights, ocean_experiment
+
+MAIN = "from graphcast_ocean.cli.main import main; main()"
 
 
 def refused(limit, *arguments):
-    result = subprocess.run(
-        [*COMMAND, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
-    )
+    limited = f"from resource import *; setrlimit(RLIMIT_FSIZE, ({limit}, {limit})); {MAIN}"
+    result = subprocess.run([sys.executable, "-c", limited, *map(str, arguments)], capture_output=True, text=True)
     assert result.returncode == 2 and "Traceback" not in result.stderr, result.stderr
     return result.stderr[result.stderr.rindex("Error: Cannot write") :]
 

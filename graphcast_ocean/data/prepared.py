@@ -130,11 +130,10 @@ def _open_field(
 
     # Unlike zarr-python, TensorStore decodes on every core and straight into the batch.
     location = {"driver": "file", "path": str(path.resolve() / "fields" / str(number))}
-    array = tensorstore.open({"driver": "zarr3", "kvstore": location}, read=True).result()
+    array: Any = tensorstore.open({"driver": "zarr3", "kvstore": location}, read=True).result()
     # An absent shard would read as NaN, which in sea ice means open water.
-    if not all(
-        has_shard(path, number, n) for n in range(-(-array.shape[0] // array.chunk_layout.write_chunk.shape[0]))
-    ):
+    frames_per_shard = array.chunk_layout.write_chunk.shape[0]
+    if not all(has_shard(path, number, shard) for shard in range(-(-array.shape[0] // frames_per_shard))):
         raise UserError(f'The prepared store {path} lacks a part of "{name}". Copy it again, or run `prepare` again.')
     read_into = naming_failures(partial(_read_into, array), timeline, f'"{name}" in {path}')
 

@@ -197,7 +197,7 @@ class _GuardedStore(WrapperStore[Store]):
 def digest(*parts: object) -> str:
     hashed = hashlib.sha256()
     for part in parts:
-        hashed.update(part.ravel().view(np.uint8) if isinstance(part, np.ndarray) else repr(part).encode())
+        hashed.update(part.ravel().view(np.uint8).data if isinstance(part, np.ndarray) else repr(part).encode())
     return hashed.hexdigest()[:24]
 
 

@@ -50,7 +50,7 @@ def evaluate(
     With `members`, and optionally `seed`, `perturbation` and `perturbation_scale`, every run is an ensemble.
     Daily ocean forecasts also get oceanbench.csv, unless `oceanbench` is false.
     """
-    check_writable(Path(out, "report.html"))
+    check_writable(f"{out}/report.html")
     subjects, boxes = named(subject), parse_regions(regions)
     cases = cases_of(subjects, data, steps, period, every, parent, trust_code, **ensemble)
     verification = verify(cases, boxes, diagnostics_for(cases) if oceanbench else None, tail=tail)

@@ -117,10 +117,10 @@ def test_the_earth_intercepts_a_quarter_of_the_solar_constant():
 def test_land_stays_land_in_sea_ice_that_is_coarsened_and_averaged(tmp_path):
     data = series(pd.date_range("2000-01-01", periods=60), lat=np.arange(51.0, 66, 2), lon=np.arange(1.0, 16, 2))
     ice = xr.full_like(data.sst, 0.8).where((data.lat > 58) & (data.lon > 8))
-    data.assign(sst=data.sst.where(data.lon > 8), siconc=ice).to_netcdf(tmp_path / "both.nc")
+    xr.Dataset({"zos": data.sst.where(data.lon > 8), "siconc": ice}).to_netcdf(tmp_path / "both.nc")
     ice.to_dataset(name="siconc").to_netcdf(tmp_path / "alone.nc")
     for name, open_water in (("both", 0), ("alone", np.nan)):
-        found = gco.open_dataset(tmp_path / f"{name}.nc", resolution=8, aggregate="mean", step="1mo").siconc
+        found = gco.open_dataset(tmp_path / f"{name}.nc", resolution=8, aggregate="mean", step="1mo").siconc.load()
         assert found[:, :, 0].isnull().all()
         np.testing.assert_array_equal(found[:, 0, 1], [open_water] * 2)
         np.testing.assert_allclose(found[:, 1, 1], 0.8, rtol=1e-6)

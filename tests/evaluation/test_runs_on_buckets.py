@@ -16,5 +16,5 @@ def test_a_run_on_a_bucket_is_scored_and_described_as_on_disk(bucket, ocean_mode
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "scores.csv"), gco.score(ocean_model, steps=3), rtol=1e-5)
     page = (tmp_path / "report.html").read_text()
     assert "Forecast report: remote" in page and "Validation loss" in page
-    with pytest.raises(gco.UserError, match="on disk, not to gs://runs/report"):
+    with pytest.raises(gco.UserError, match=r"gs://runs/report/report\.html is a URL"):
         printed(evaluate, "gs://runs/remote", "--out", "gs://runs/report")

@@ -40,4 +40,4 @@ def test_the_prepared_store_holds_the_data(folder):
 def test_the_mesh_is_whole(folder):
     mesh = load_mesh(folder / "mesh.nc")
     assert (len(mesh), len(mesh.faces), len(mesh.long_edges), len(mesh.edges)) == (262, 463, 264, 1984)
-    assert mesh.kind == "coastline" and (mesh.sizes == 1500).all() and mesh.water.wet.sum() == 121
+    assert mesh.kind == "coastline" and np.allclose(mesh.sizes, 1500) and mesh.water.wet.sum() == 121

@@ -187,7 +187,7 @@ def test_a_world_without_land_is_sent_to_the_icosahedron():
 @pytest.mark.parametrize(("name", "extra"), [("gmsh", "mesh"), ("seamsh", "seamsh")])
 def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch, name, extra):
     monkeypatch.setitem(sys.modules, name, None)
-    with pytest.raises(UserError, match=rf"pip install 'graphcast-ocean\[{extra}\]'"):
+    with pytest.raises(UserError, match=rf"pip install '\.\[{extra}\]'"):
         build(WALL, size=300, triangulator=name)
 
 

@@ -4,8 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+import graphcast_ocean as gco
 from graphcast_ocean.training import losses
 from graphcast_ocean.training.settings import Extremes
+from tests.helpers import ocean_experiment
+from tests.jobs import Setup, mean_loss
 
 
 def comparison(members, target, mask=None, climatology=0.0, **extremes):
@@ -63,7 +66,7 @@ def test_a_deterministic_stage_takes_the_absolute_error_without_noise(ocean_stor
     setup = Setup(ocean_experiment(ocean_store, training={"loss": "crps", "stages": stages, "steps": 2}))
     weights, batch, objective = setup.random_weights(), setup.batch(), setup.objective()
     deaf = {name: 0 * weight if "noise" in name else weight for name, weight in weights.items()}
-    expected = mean_loss(setup.run, deaf, objective.with_recipe(loss=l1), batch)
+    expected = mean_loss(setup.run, deaf, objective.with_recipe(loss=losses.l1), batch)
     found = mean_loss(setup.run, weights, objective.for_stage(setup.training.stages[0]), batch)
     assert found == pytest.approx(expected, rel=1e-5)
     with pytest.raises(gco.UserError, match="a last stage without it"):

@@ -91,7 +91,7 @@ def test_the_weights_rise_where_points_help_the_extremes_and_a_run_resumes_with_
     trend = xr.DataArray([1, *[-1] * 9, *[1] * 10], dims="lon") * xr.DataArray(np.arange(40), dims="time")
     data["sst"] = (0.01 * data.sst + level + trend).astype("f4")
     training = {"loss": "dwmse", "steps": 300, "batch": 1, "validate_every": 150, "learning_rate": 0.01}
-    training |= {"extremes": {"fraction": 0.05}, "dwmse": {"width": 4, "learning_rate": 0.01}}
+    training |= {"extremes": {"fraction": 0.05}, "dwmse": {"width": 4, "learning_rate": 0.01, "strength": 1}}
     experiment = stored(data, tmp_path, training=training, split={"train": ["2000", "2000"]})
     model = gco.train(experiment, tmp_path / "run", network=Constant)
     weights = xr.load_dataset(model.folder / "weight_maps.nc").sst

@@ -44,8 +44,8 @@ def test_a_submission_from_glo12_and_ifs_is_the_forecast_from_the_data_behind_th
     assert "step 1 2024-01-10, " in messages.text and "step 9 2024-01-18, step 10 2024-01-18 (held)" in messages.text
     assert "knows the future" not in messages.text
     chunks = [path for path, _ in statuses if re.search(r"/\d+\.\d+\.\d+(\.\d+)?$", path)]
-    # For each start: two days of 41 maps, and 8 maps for each step. Nothing is read twice to check it.
-    assert len(chunks) == 2 * (2 * 41 + 10 * 8)
+    # For each start: two days of 41 maps, and 8 maps for each of nine leads. Nothing is read twice to check it.
+    assert len(chunks) == 2 * (2 * 41 + 9 * 8)
     found = xr.open_zarr(tmp_path / "submission.zarr")
     assert found.thetao.shape == (2, 10, 14, 170, 360)
     # Tuesday is the week's second frame, and its last forcing serves twice.
