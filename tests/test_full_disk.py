@@ -33,7 +33,7 @@ def test_an_earlier_forecast_is_kept(ocean_model, ocean_store, tmp_path, name, l
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("name", ["mesh.nc", "mesh.msh"])
+@pytest.mark.parametrize("name", ["mesh.nc", "mesh.msh", "mesh.gpkg"])
 def test_an_earlier_mesh_is_kept(tmp_path, name):
     (tmp_path / "recipe.toml").write_text("refinement = 4")
     gco.make_mesh({"refinement": 1}, tmp_path / name)
@@ -65,3 +65,11 @@ def test_a_folder_comes_back_if_its_successor_cannot_take_its_place(tmp_path):
 def test_a_url_is_not_taken_for_a_folder(ocean_model, ocean):
     with pytest.raises(gco.UserError, match="is a URL"):
         ocean_model.forecast(ocean, START, 1, out="gs://bucket/forecast.zarr")
+
+
+def test_a_checkpoint_is_not_begun_on_a_disk_that_has_no_room(ocean_store, tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(gco.UserError, match=r"checkpoint of step 2 .* the disk is full"):
+        gco.train(ocean_experiment(ocean_store), tmp_path)
+    assert not list((tmp_path / "checkpoints").iterdir())

@@ -67,17 +67,11 @@ def save_geopackage(mesh: Mesh, path: Path) -> None:
     write = optional("pyogrio.raw").write
     with written_whole(path) as draft:
         for name, (kind, shapes, columns) in layers.items():
-            values, names = list(columns.values()), list(columns)
-            write(
-                draft,
-                shapely.to_wkb(shapes),
-                values,
-                names,
-                layer=name,
-                driver="GPKG",
-                geometry_type=kind,
-                crs="EPSG:4326",
-            )
+            about = {"layer": name, "driver": "GPKG", "geometry_type": kind, "crs": "EPSG:4326"}
+            try:
+                write(draft, shapely.to_wkb(shapes), list(columns.values()), list(columns), **about)
+            except RuntimeError as error:  # SQLite has given back its space by now, so the disk no longer looks full.
+                raise OSError(f"Cannot write {path} ({str(error)[:200]}). Perhaps the disk is full.") from error
 
 
 def unwrapped(mesh: Mesh, shapes: Int[np.ndarray, "shape corner"]) -> Float[np.ndarray, "shape corner lon_lat"]:

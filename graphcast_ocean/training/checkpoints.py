@@ -4,6 +4,7 @@ They hold whole arrays and only the leader touches them, so a run resumes on any
 """
 
 import math
+import shutil
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -14,6 +15,8 @@ from orbax.checkpoint import checkpoint_managers as policies
 from graphcast_ocean.errors import UserError
 from graphcast_ocean.training.folder import RunFolder
 from graphcast_ocean.training.steps import TrainingState
+
+_METADATA_BYTES = 500_000
 
 
 class Checkpoints:
@@ -41,6 +44,10 @@ class Checkpoints:
         items = ocp.args.Composite(state=ocp.args.StandardSave(arrays), progress=ocp.args.JsonSave(progress))
 
         def write() -> None:
+            # If Orbax finds that out itself, each array that is still on its way prints a traceback.
+            free, size = shutil.disk_usage(self.folder).free, sum(leaf.nbytes for leaf in arrays.values())
+            if free < size + _METADATA_BYTES:
+                raise OSError(f"the disk is full, with {free / 1e6:,.1f} MB left for {size / 1e6:,.1f} MB of state.")
             self._manager.save(step, args=items, metrics={"validation_loss": validation_loss}, force=True)
             self.run.publish()
 
