@@ -41,7 +41,7 @@ An experiment is a TOML file. Only `data.path` and `task.state` are required, an
 that way are relative to the working folder. Every default that was chosen for the data is written to
 `RUN/experiment.toml`.
 
-Compiled steps and statistics are cached in the user's cache folder, or in `GRAPHCAST_OCEAN_CACHE`.
+Compiled steps, statistics and coastline meshes are cached in the user's cache folder, or in `GRAPHCAST_OCEAN_CACHE`.
 [Data](data.md), [meshes](meshes.md), [recipes](recipes.md), [extremes](extremes.md) and [scaling](scaling.md) explain
 the settings.
 """

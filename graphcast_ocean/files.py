@@ -35,7 +35,8 @@ def written_whole(path: Path) -> Iterator[Path]:
     except Exception as error:
         if isinstance(error, UserError) or not _lacked_room(error, scratch):
             raise
-        raise OSError(f"Cannot write {path}: the disk is full, or over its quota. Nothing was replaced.") from error
+        cause = "Most likely the disk is full, or over its quota. Nothing was replaced."
+        raise OSError(f"Cannot write {path} ({str(error)[:200]}).\n{cause}") from error
     finally:
         if replaced.exists() and not path.exists():
             replaced.replace(path)
@@ -45,7 +46,13 @@ def written_whole(path: Path) -> Iterator[Path]:
 def _lacked_room(error: Exception, folder: Path) -> bool:
     """HDF5, GDAL and NumPy report a failed write in words of their own, without its cause."""
     is_hdf = isinstance(error, RuntimeError) and str(error).startswith("NetCDF: HDF error")
-    return is_hdf or getattr(error, "errno", 0) in _NO_ROOM or shutil.disk_usage(folder).free < _NEARLY_FULL_BYTES
+    return is_hdf or getattr(error, "errno", 0) in _NO_ROOM or not has_room(folder, _NEARLY_FULL_BYTES)
+
+
+def has_room(folder: Path, size: int) -> bool:
+    """Some file systems that stand for a bucket report no size at all."""
+    usage = shutil.disk_usage(folder)
+    return usage.free >= size or not usage.total
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:

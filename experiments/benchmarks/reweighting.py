@@ -19,7 +19,7 @@ def main() -> None:
     for loss in ("mse", "dwmse"):
         run, problem = new_run(gco.Experiment.read(given.experiment, [*given.set, f"training.loss={loss}"]), hardware)
         domain, training = problem.record.domain, problem.experiment.training
-        sizer = Sizer(run, domain, edges_of(run, domain), training, hardware)
+        sizer = Sizer(run, domain, edges_of(run, domain), training, hardware).shared_out(problem.experiment.compute)
         jobs.append((training.stages[-1], sizer, sizer.choose(problem.experiment.compute)))
     # In turns, so that a busy machine slows both alike.
     plain, reweighted = map(min, zip(*([seconds_per_step(*job) for job in jobs] for _ in range(3)), strict=True))

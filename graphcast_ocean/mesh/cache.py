@@ -36,4 +36,5 @@ def _files(recipe: MeshSettings) -> Iterator[Path]:
     """With those of the same stem, such as the one that holds a shapefile's coordinate system."""
     for source in (recipe.coast, recipe.bathymetry, *(field.raster for field in recipe.fields)):
         if isinstance(source, MapFile) and (path := Path(source.file)).exists():
-            yield from sorted(other for other in path.parent.iterdir() if other.name.startswith(path.stem))
+            beside = (other for other in path.parent.iterdir() if other.stem == path.stem and other.is_file())
+            yield from sorted({path, *beside})

@@ -78,14 +78,14 @@ def shared_out(
     """A CPU in halves, if `work` can keep both busy and the user has not sized a device."""
     splits_a_sample = run.manifest.network.is_partitionable and not needs_whole_fields and settings.partitions != 1
     divides = work.batch % 2 == 0 or splits_a_sample
-    return hardware.halved_for(work.forward_flops) if divides and not settings.memory_gib else hardware
+    return hardware.halved_for(work.forward_flops, work.rollout) if divides and not settings.memory_gib else hardware
 
 
 def arrange_forecast(
     run: Run, domain: Domain, starts: int, steps: int, settings: ComputeSettings, hardware: Hardware
 ) -> tuple[Policy, Layout, int]:
     """With the starts to take at a time. Devices take starts of their own, or share one if there are too few."""
-    hardware = shared_out(hardware, run, workload_of(run, domain, min(starts, 2), steps), settings)
+    hardware = shared_out(hardware, run, workload_of(run, domain, min(starts, 2), 1), settings)
     devices, whole = len(hardware.devices), workload_of(run, domain, 1, steps)
     counts = partitions_for(run, devices, settings.partitions)
     # Without a backward pass a device holds about as much as it does when training offloads.

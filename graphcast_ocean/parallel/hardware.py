@@ -38,11 +38,14 @@ class Hardware:
         devices = sorted(own if local else jax.devices(), key=lambda device: (device.process_index, device.id))
         return cls(tuple(devices), int(memory_gib * GIB if memory_gib else limit), host, own[0].platform != "cpu")
 
-    def halved_for(self, forward_flops: float) -> Self:
-        """A lone CPU as two devices, since XLA shares a step's many small operations poorly among cores."""
+    def halved_for(self, flops: float, passes: int) -> Self:
+        """A lone CPU as two devices, since XLA shares a step's many small operations poorly among cores.
+
+        `flops` are those of one forward pass, of which a step has `passes`.
+        """
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         is_lone_cpu = not self.accelerated and len(self.devices) == 1
-        if not (is_lone_cpu and cores > 1 and _HALVED_FLOPS[0] <= forward_flops <= _HALVED_FLOPS[1]):
+        if not (is_lone_cpu and cores > 1 and _HALVED_FLOPS[0] <= flops <= _HALVED_FLOPS[1] / passes):
             return self
         return replace(self, devices=simulated_devices(2), memory=self.memory // 2, is_halved=True)
 

@@ -4,7 +4,6 @@ They hold whole arrays and only the leader touches them, so a run resumes on any
 """
 
 import math
-import shutil
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -13,6 +12,7 @@ import orbax.checkpoint as ocp
 from orbax.checkpoint import checkpoint_managers as policies
 
 from graphcast_ocean.errors import UserError
+from graphcast_ocean.files import has_room
 from graphcast_ocean.training.folder import RunFolder
 from graphcast_ocean.training.steps import TrainingState
 
@@ -45,9 +45,8 @@ class Checkpoints:
 
         def write() -> None:
             # If Orbax finds that out itself, each array that is still on its way prints a traceback.
-            free, size = shutil.disk_usage(self.folder).free, sum(leaf.nbytes for leaf in arrays.values())
-            if free < size + _METADATA_BYTES:
-                raise OSError(f"the disk is full, with {free / 1e6:,.1f} MB left for {size / 1e6:,.1f} MB of state.")
+            if not has_room(self.folder, size := sum(leaf.nbytes for leaf in arrays.values()) + _METADATA_BYTES):
+                raise OSError(f"the disk is full, and it needs {size / 1e6:,.1f} MB.")
             self._manager.save(step, args=items, metrics={"validation_loss": validation_loss}, force=True)
             self.run.publish()
 

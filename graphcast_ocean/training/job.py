@@ -96,7 +96,9 @@ def _check_same_job(run: Run, problem: Problem) -> None:
     if jax.process_count() > 1:
         experiment = problem.experiment
         settings = experiment.task, experiment.split, experiment.network, experiment.training, experiment.compute
-        own = digest(settings, fingerprint(problem), problem.record.domain.mask, run.mesh and run.mesh.faces)
+        # One host may have made the mesh, and another have it from its cache in narrower integers.
+        faces = run.mesh and run.mesh.faces.astype(np.int64)
+        own = digest(settings, fingerprint(problem), problem.record.domain.mask, faces)
         if on_leader(lambda: own) != own:
             raise UserError(f"Process {jax.process_index()} has other settings, data or mesh than process 0.")
 
@@ -104,6 +106,8 @@ def _check_same_job(run: Run, problem: Problem) -> None:
 def _with_choices(problem: Problem, sizer: Sizer, cost: Cost) -> Problem:
     experiment, training = problem.experiment, problem.experiment.training
     chosen = cost.arrangement.settings() | {"chunk_edges": cost.arrangement.policy.chunk_edges}
+    # Whether a CPU is halved depends on the machine, so a file that said how would not serve on another.
+    chosen = {"policy": chosen["policy"]} if sizer.hardware.is_halved else chosen
     if training.minutes:
         training = with_steps(training, steps_within(training.minutes, training.stages or (), sizer, cost))
     return replace(

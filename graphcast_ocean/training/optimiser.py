@@ -14,7 +14,8 @@ from graphcast_ocean.errors import UserError
 from graphcast_ocean.networks.architecture import Weights
 from graphcast_ocean.training.settings import TrainingSettings
 
-# Stacked over the layers, these have two axes too.
+# Stacked over the layers, these have two axes too. They also match the matrices from noise to a scale or an offset,
+# which must not decay while a deterministic stage gives them no gradient.
 _VECTORS = ("bias", "scale", "offset", "gain")
 
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from graphcast_ocean.errors import UserError
 from graphcast_ocean.parallel.hardware import Hardware
 from graphcast_ocean.parallel.policy import Workload
 from graphcast_ocean.training.settings import Stage, TrainingSettings
@@ -101,4 +102,6 @@ def _scaled(stages: tuple[Stage, ...], steps: int) -> tuple[Stage, ...]:
     ends = [round(end * steps / total) for end in accumulate(stage.steps for stage in stages)]
     scaled = [stage.replace(steps=end - start) for stage, start, end in zip(stages, [0, *ends], ends, strict=False)]
     kept = tuple(stage for stage in scaled if stage.steps) or (Stage(steps=steps),)
+    if kept[-1].deterministic:
+        raise UserError(f"Of {steps:,} steps, none is left for a stage with noise. Lengthen the last stage.")
     return kept if kept[-1].task == "forecast" else (*kept, Stage(steps=0))

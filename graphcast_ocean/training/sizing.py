@@ -78,7 +78,8 @@ class Sizer:
 
     def shared_out(self, settings: ComputeSettings) -> Self:
         """For the halves of a CPU, where they are worth having and the job fits them."""
-        work = workload_of(self.run, self.domain, self.training.batch or 1, 1)
+        schedule, members = Schedule.of(self.training), self.training.members or 1
+        work = workload_of(self.run, self.domain, schedule.batch, schedule.longest_rollout * members)
         halves = shared_out(self.hardware, self.run, work, settings, bool(self.training.needs_whole_fields))
         halved = replace(self, hardware=halves)
         return halved if halves.is_halved and halved.search(settings).fits(halves) else self
@@ -148,7 +149,7 @@ class Sizer:
         portion = self.portion(size, work.rollout)
         portion = layout.abstract(portion, portion.specs())
         longest = max(reversed(self.training.stages or ()), key=lambda stage: stage.rollout)
-        traced = learner.trace(longest, state, total, portion)
+        traced = learner.trace(longest.replace(deterministic=False), state, total, portion)
         temporaries, arguments = compiled_bytes(traced.lower().compile())
         offloaded = offloaded_bytes(traced.jaxpr.jaxpr)
         if self.hardware.is_stand_in:

@@ -91,8 +91,8 @@ def plan(
     hardware = _hardware(devices, memory_gib, requested.compute)
     run, problem = new_run(requested, hardware, foreign)
     domain, settings, training = problem.record.domain, problem.experiment.compute, problem.experiment.training
-    sizer = Sizer(run, domain, edges_of(run, domain), training, hardware, foreign.loss)
-    sizer = sizer if devices else sizer.shared_out(settings)
+    whole = Sizer(run, domain, edges_of(run, domain), training, hardware, foreign.loss)
+    sizer = whole if devices or memory_gib else whole.shared_out(settings)
     hardware = sizer.hardware
     with ThreadPoolExecutor(_COMPILED_AT_ONCE) as pool:
         found = pool.map(sizer.search, [settings.replace(policy=name) for name in POLICIES])
@@ -108,7 +108,7 @@ def plan(
         sum(weight.size for weight in architecture_of(run).abstract().values()),
         pd.DataFrame([_row(cost, hardware) for cost in costs], pd.Index(POLICIES, name="policy")),
         chosen.policy.name if chosen else None,
-        *_forecast_cost(sizer, settings),
+        *_forecast_cost(whole, settings),
         hardware.platform,
         hardware.is_stand_in,
         f"{len(domain.points):,} wet points{mesh}.\n"

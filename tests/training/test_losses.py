@@ -69,5 +69,9 @@ def test_a_deterministic_stage_takes_the_absolute_error_without_noise(ocean_stor
     expected = mean_loss(setup.run, deaf, objective.with_recipe(loss=losses.l1), batch)
     found = mean_loss(setup.run, weights, objective.for_stage(setup.training.stages[0]), batch)
     assert found == pytest.approx(expected, rel=1e-5)
+    with pytest.raises(gco.UserError, match="none is left for a stage with noise"):
+        Setup(
+            ocean_experiment(ocean_store, training={"loss": "crps", "stages": [stages[0] | {"steps": 99}, stages[1]]})
+        )
     with pytest.raises(gco.UserError, match="a last stage without it"):
         Setup(ocean_experiment(ocean_store, training={"loss": "crps", "stages": stages[::-1]}))
