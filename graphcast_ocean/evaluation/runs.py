@@ -42,7 +42,7 @@ class RunForecast:
     ) -> None:
         """`period` is "train", "validation", "test", or a first and last time. Without `steps`, as many as fit."""
         stored = model.run.manifest.training.get("resolved")
-        experiment = Experiment.parse(stored) if stored else None
+        experiment = Experiment.stored(stored) if stored else None
         if data is None:
             if experiment is None:
                 raise UserError(f"{model.folder} was imported and names no data. Give --data.")

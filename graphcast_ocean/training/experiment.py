@@ -54,6 +54,12 @@ class Experiment(Settings):
             apply_override(tables, override)
         return cls.parse(tables, Path(path).parent)
 
+    @classmethod
+    def stored(cls, tables: dict[str, Any]) -> Self:
+        """From a run, which lists even the tables that it did not use, with the defaults of its day."""
+        training = {k: v for k, v in tables["training"].items() if k != "dwmse" or tables["training"]["loss"] == k}
+        return cls.parse(tables | {"training": training})
+
     def changed(self, overrides: Iterable[str], folder: str | Path = ".") -> Self:
         """A copy with `overrides`, whose paths are relative to `folder`."""
         tables = self.model_dump(mode="json", exclude_unset=True)

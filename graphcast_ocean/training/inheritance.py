@@ -36,7 +36,7 @@ def inherited_run(requested: Experiment, network: Code | None) -> tuple[Run, Pro
     folder = requested.training.init or ""
     parent = replace(Run.load(local_run(folder)), foreign=network)
     made = parent.manifest.training
-    stored = Experiment.parse(made["resolved"]) if made else _implied_settings(parent, requested)
+    stored = Experiment.stored(made["resolved"]) if made else _implied_settings(parent, requested)
     if is_foreign(stored.network.kind) and not network:
         raise UserError(f'To allow the code of {folder} to be imported, set network.kind = "{stored.network.kind}".')
     _refuse_changes(requested, stored, folder)

@@ -121,7 +121,7 @@ def resumed_run(requested: Experiment, folder: RunFolder, foreign: Foreign) -> t
     run = replace(Run.load(folder.path), foreign=foreign.network)
     if not run.manifest.training or run.domain is None:
         raise UserError(f"{folder} is an imported run. To fine-tune it, set training.init and choose another --out.")
-    first, resolved = (Experiment.parse(run.manifest.training[key]) for key in ("requested", "resolved"))
+    first, resolved = (Experiment.stored(run.manifest.training[key]) for key in ("requested", "resolved"))
     before, chosen = _decisive(first), _decisive(resolved)
     changes = [
         f"{key} was {chosen.get(key)!r}, and is now {'left open' if value is None else repr(value)}"

@@ -41,3 +41,9 @@ def test_the_mesh_is_whole(folder):
     mesh = load_mesh(folder / "mesh.nc")
     assert (len(mesh), len(mesh.faces), len(mesh.long_edges), len(mesh.edges)) == (262, 463, 264, 1984)
     assert mesh.kind == "coastline" and np.allclose(mesh.sizes, 1500) and mesh.water.wet.sum() == 121
+
+
+def test_a_run_outlives_a_change_of_defaults_that_it_did_not_use(folder):
+    manifest = folder / "run" / "run.json"
+    manifest.write_text(manifest.read_text().replace('"strength": 0.05', '"strength": 0.5'))
+    assert_forecasts_as_then(gco.train(folder / "experiment.toml", folder / "run"), folder / "data.nc", folder, 4)
