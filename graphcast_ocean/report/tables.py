@@ -70,7 +70,7 @@ def scorecards(sections: Sequence[Section]) -> dict[str, list[Table]]:
             if abs(change) >= 0.01
             else f"{change:+.1%}"
         )
-        return Cell(text.replace("-", "−").removesuffix("%"), "chance" if low <= 0 <= high else style, hint)
+        return Cell(text.replace("-", "−").removesuffix("%"), style if low > 0 or high < 0 else "chance", hint)
 
     def card(name: str, rivals: list[str], region: str) -> list[tuple[list[str], list[Cell]]]:
         return [

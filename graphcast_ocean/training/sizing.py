@@ -74,6 +74,8 @@ class Sizer:
     training: TrainingSettings
     hardware: Hardware
     loss: Code | None = None
+    only_sizes: bool = False
+    """The steps will not be run, so their machine code is not worth optimising."""
     _costs: dict[Arrangement, Cost] = field(default_factory=dict)
 
     def shared_out(self, settings: ComputeSettings) -> Self:
@@ -150,7 +152,7 @@ class Sizer:
         portion = layout.abstract(portion, portion.specs())
         longest = max(reversed(self.training.stages or ()), key=lambda stage: stage.rollout)
         traced = learner.trace(longest.replace(deterministic=False), state, total, portion)
-        temporaries, arguments = compiled_bytes(traced.lower().compile())
+        temporaries, arguments = compiled_bytes(self.compiled(traced))
         offloaded = offloaded_bytes(traced.jaxpr.jaxpr)
         if self.hardware.is_stand_in:
             # Compiled for a CPU, what is offloaded stays where it is.
@@ -166,6 +168,10 @@ class Sizer:
             2 * _bytes_on_device(portion) * layout.partitions * rows_on_host + offloaded * on_host,
             product_flops(traced.jaxpr.jaxpr) * portions,
         )
+
+    def compiled(self, traced: jax.stages.Traced) -> jax.stages.Compiled:
+        is_rough = self.only_sizes and self.hardware.platform == "cpu"
+        return traced.lower().compile({"xla_backend_optimization_level": 0} if is_rough else None)
 
     def portion(self, size: int, rollout: int) -> Portion:
         """The shapes of what the sampler reads."""

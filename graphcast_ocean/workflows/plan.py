@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,8 +25,6 @@ from graphcast_ocean.training.sizing import Cost, Sizer
 
 _MOST_DEVICES = 1024
 _FORECAST_STEPS = 10
-# Tracing holds the interpreter, so more would only wait.
-_COMPILED_AT_ONCE = 2
 _HEADINGS = {
     "layout": "layout",
     "portions": "portions",
@@ -91,12 +88,10 @@ def plan(
     hardware = _hardware(devices, memory_gib, requested.compute)
     run, problem = new_run(requested, hardware, foreign)
     domain, settings, training = problem.record.domain, problem.experiment.compute, problem.experiment.training
-    whole = Sizer(run, domain, edges_of(run, domain), training, hardware, foreign.loss)
+    whole = Sizer(run, domain, edges_of(run, domain), training, hardware, foreign.loss, only_sizes=True)
     sizer = whole if devices or memory_gib else whole.shared_out(settings)
     hardware = sizer.hardware
-    with ThreadPoolExecutor(_COMPILED_AT_ONCE) as pool:
-        found = pool.map(sizer.search, [settings.replace(policy=name) for name in POLICIES])
-        costs = list(tracked(found, len(POLICIES), "Compiling"))
+    costs = [sizer.search(settings.replace(policy=name)) for name in tracked(POLICIES, len(POLICIES), "Compiling")]
     try:
         chosen = sizer.choose(settings).arrangement
         verdict = "train would take " + ", ".join(f"compute.{k} = {v}" for k, v in chosen.settings().items()) + "."
@@ -154,4 +149,4 @@ def _forecast_cost(sizer: Sizer, settings: ComputeSettings) -> tuple[float, floa
     size = run.manifest.network.noise
     noise = layout.abstract(jax.ShapeDtypeStruct((batch, size), "float32"), BY_SAMPLE) if size else None
     traced = advance.trace(*model, prepare.eval_shape(*model), *frames, noise)
-    return sum(compiled_bytes(traced.lower().compile())) / GIB, product_flops(traced.jaxpr.jaxpr) / 1e12
+    return sum(compiled_bytes(sizer.compiled(traced))) / GIB, product_flops(traced.jaxpr.jaxpr) / 1e12
