@@ -18,7 +18,8 @@ Noise = Float[Array, "*#n noise"] | None
 
 
 def product(x: Float[Array, "*n fan_in"], kernel: Float[Array, "fan_in fan_out"]) -> Float[Array, "*n fan_out"]:
-    return _matrix_product(x.reshape(-1, x.shape[-1]), kernel.astype(x.dtype)).reshape(*x.shape[:-1], -1)
+    dot = _wide_dot if kernel.shape[1] >= _TRANSPOSED_WIDTH else _dot
+    return dot(x.reshape(-1, x.shape[-1]), kernel.astype(x.dtype)).reshape(*x.shape[:-1], -1)
 
 
 def _dot(left: Float[Array, "n inner"], right: Float[Array, "inner m"]) -> Float[Array, "n m"]:
@@ -28,15 +29,13 @@ def _dot(left: Float[Array, "n inner"], right: Float[Array, "inner m"]) -> Float
 
 def _dot_backward(saved: tuple[Array, Array], gradient: Float[Array, "n m"]) -> tuple[Array, Array]:
     left, right = saved
-    transposed = left.T
-    if right.shape[1] >= _TRANSPOSED_WIDTH:
-        # On a CPU, XLA would fold the transpose into the product, and then have only a slower library for it.
-        transposed = jax.lax.platform_dependent(transposed, cpu=jax.lax.optimization_barrier, default=lambda a: a)
+    # On a CPU, XLA would fold the transpose into the product, and then have only a slower library for it.
+    transposed = jax.lax.platform_dependent(left.T, cpu=jax.lax.optimization_barrier, default=lambda same: same)
     return _dot(gradient, right.T), _dot(transposed, gradient)
 
 
-_matrix_product = jax.custom_vjp(_dot)
-_matrix_product.defvjp(lambda left, right: (_dot(left, right), (left, right)), _dot_backward)
+_wide_dot = jax.custom_vjp(_dot)
+_wide_dot.defvjp(lambda left, right: (_dot(left, right), (left, right)), _dot_backward)
 
 
 class Block(nnx.Module):

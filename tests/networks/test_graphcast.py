@@ -128,8 +128,11 @@ def test_tables_sum_by_owner_whatever_the_degrees(count, items, seed):
 
 def test_a_wide_product_has_the_gradients_of_a_plain_one():
     x, kernel = (np.random.default_rng(0).normal(size=shape).astype("f4") for shape in ((5, 3, 7), (7, 256)))
-    found, expected = (
-        jax.jit(jax.grad(lambda x, w, f=times: jnp.sin(f(x, w)).sum(), (0, 1)))(x, kernel)
-        for times in (product, jnp.matmul)
-    )
+
+    def derivatives(times):
+        """The pull-back, and the pull-back of that, by which DW-MSE takes a directional derivative."""
+        result, pull_back = jax.vjp(lambda x, kernel: jnp.sin(times(x, kernel)), x, kernel)
+        return pull_back(result), jax.vjp(pull_back, result)[1]((x, kernel))
+
+    found, expected = (jax.jit(derivatives, static_argnums=0)(times) for times in (product, jnp.matmul))
     chex.assert_trees_all_close(found, expected, atol=1e-4)
