@@ -9,7 +9,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_the_generated_pages_are_those_of_the_code():
-    for page, text in runpy.run_path(ROOT / "docs" / "generate.py")["PAGES"].items():
+    for page, text in runpy.run_path(str(ROOT / "docs" / "generate.py"))["PAGES"].items():
         assert (ROOT / "docs" / page).read_text(encoding="utf-8") == text(), "run `make docs`"
 
 
