@@ -13,8 +13,6 @@ from graphcast_ocean.data.sources import Source
 from graphcast_ocean.errors import UserError, nearest_names
 from graphcast_ocean.geometry.grid import match_coordinates
 
-_NO_COAST = is_sea_ice, is_wave
-
 
 def with_masks(archive: Archive, source: Source) -> Archive:
     if source.mask is False:
@@ -44,7 +42,8 @@ def _mask_for(field: Field, archive: Archive, source: Source) -> Callable[[], np
         # Its own NaNs may be open water, so another variable has to say where the coast is.
         for other in fields.values():
             # Waves have no value under the ice.
-            if is_marine(other.name, other.attrs) and not any(is_a(other.name, other.attrs) for is_a in _NO_COAST):
+            about = other.name, other.attrs
+            if is_marine(*about) and not is_sea_ice(*about) and not is_wave(*about):
                 return partial(_mask_values, other, field, np.isfinite)
     return None
 

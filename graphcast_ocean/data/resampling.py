@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from itertools import islice
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy import sparse
 from scipy.interpolate import BSpline
 
@@ -86,18 +86,27 @@ class Regridder:
             return result
         # A few frames or levels at a time, since the source may be far larger than the result.
         angle, count = is_angle(field.name, field.attrs), max(1, _CELLS_PER_READ // (own_rows.size * own_columns.size))
+        is_ice = is_sea_ice(field.name, field.attrs)
         for first in range(0, len(levels), count):
             where = levels[first : first + count], own_rows, own_columns
+            sea = field.sea[np.ix_(*where)] if is_ice and field.sea is not None else None
             for time, maps in enumerate(_each_frame(field.read_sea, frames, *where)):
                 for level, values in enumerate(np.exp(1j * np.deg2rad(maps)) if angle else maps):
-                    mean = mean_of_valid(values, by_row, by_column)
-                    if is_sea_ice(field.name, field.attrs) and np.isfinite(values).any():
-                        sea = True if field.sea is None else field.sea[np.ix_(*where)][level]
-                        # Open water has no ice, and that counts in the mean. With no mask, a gap may be land.
-                        with_water = mean_of_valid(np.where(sea, np.nan_to_num(values), np.nan), by_row, by_column)
-                        mean = np.where(np.isnan(mean) & (field.sea is None), np.nan, with_water)
+                    if is_ice and np.isfinite(values).any():
+                        mean = _mean_ice(values, None if sea is None else sea[level], by_row, by_column)
+                    else:
+                        mean = mean_of_valid(values, by_row, by_column)
                     result[time, first + level] = np.angle(mean, deg=True) % 360 if angle else mean
         return result
+
+
+def _mean_ice(
+    values: Float[np.ndarray, "rows columns"], sea: Bool[np.ndarray, "rows columns"] | None, *weights: sparse.csr_array
+) -> Float[np.ndarray, "lat lon"]:
+    """Open water has no ice, and that counts in the mean. With no mask, a cell that has only gaps may be land."""
+    if sea is not None:
+        return mean_of_valid(np.where(sea, np.nan_to_num(values), np.nan), *weights)
+    return np.where(np.isnan(mean_of_valid(values, *weights)), np.nan, mean_of_valid(np.nan_to_num(values), *weights))
 
 
 def _each_frame(

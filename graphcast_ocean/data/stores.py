@@ -97,15 +97,19 @@ def _open_netcdf(path: str) -> xr.Dataset:
         classic = file.read(4) in (b"CDF\x01", b"CDF\x02", b"CDF\x05")
     dataset = xr.open_dataset(path, engine="netcdf4", **_DECODING)
     # The library reads zeros, without complaint, past the end of a classic file whose download broke off.
-    stored = sum(v.size * np.dtype(v.encoding.get("dtype", v.dtype)).itemsize for v in dataset.variables.values())
-    # The header holds at least the names and the attributes that are text.
-    described = [dataset.attrs, *(variable.attrs | {name: ""} for name, variable in dataset.variables.items())]
-    stored += sum(8 + len(key) + len(text) for own in described for key, text in own.items() if isinstance(text, str))
-    if classic and Path(path).stat().st_size < stored:
-        raise UserError(f"{path} is cut short: its header promises {stored:,} bytes or more. Download it again.")
+    if classic and Path(path).stat().st_size < (promised := _least_bytes(dataset)):
+        raise UserError(f"{path} is cut short: its header promises {promised:,} bytes or more. Download it again.")
     # A closed file opens again when it is read, so files that are never read hold no handle.
     dataset.close()
     return dataset
+
+
+def _least_bytes(dataset: xr.Dataset) -> int:
+    """Of a classic file: its values, and in its header the names and the attributes that are text."""
+    values = sum(v.size * np.dtype(v.encoding.get("dtype", v.dtype)).itemsize for v in dataset.variables.values())
+    described = [dataset.attrs, *(variable.attrs | {name: ""} for name, variable in dataset.variables.items())]
+    texts = [(key, text) for own in described for key, text in own.items() if isinstance(text, str)]
+    return values + sum(8 + len(key) + len(text) for key, text in texts)
 
 
 def _open_remote(url: str, source: Source) -> list[xr.Dataset]:
